@@ -140,11 +140,13 @@ class Header:
     metadata: Metadata
     tensors: Mapping[str, TensorInfo]
     digest: bytes  # of the header's bytes
+    array_ends: Mapping[int, int]  # where each array of strings begins and ends
 
 
 class _Cursor:
-    def __init__(self, file: BinaryIO, file_size: int) -> None:
+    def __init__(self, file: BinaryIO, file_size: int, array_ends: Mapping[int, int]) -> None:
         self.file = file
+        self.array_ends = dict(array_ends)
         self.file_size = file_size
         self.buffer = bytearray()
         self.position = 0
@@ -194,12 +196,15 @@ class _Cursor:
         kind, count = self.number("I"), self.count(MAX_ARRAY_ITEMS, "items in an array")
         if kind != _STRING:
             return Array(kind, count, self.take(count * struct.calcsize(_number_code(kind))))
-        buffer, end = self.buffer, self.position
-        for _ in range(count):
-            if end + 8 > len(buffer):
-                self.reach(end + 8)
-            end += 8 + _unpack_length(buffer, end)[0]
-        return Array(kind, count, self.take(end - self.position))
+        start = self.position
+        if start not in self.array_ends:
+            buffer, end = self.buffer, start
+            for _ in range(count):
+                if end + 8 > len(buffer):
+                    self.reach(end + 8)
+                end += 8 + _unpack_length(buffer, end)[0]
+            self.array_ends[start] = end
+        return Array(kind, count, self.take(self.array_ends[start] - start))
 
 
 def _number_code(kind: int) -> str:
@@ -208,8 +213,11 @@ def _number_code(kind: int) -> str:
     return _NUMBERS[kind]
 
 
-def read_header(path: Path) -> Header:
-    """The header of one file, whose tensors are all inside the file and clear of each other."""
+def read_header(path: Path, array_ends: Mapping[int, int] | None = None) -> Header:
+    """The header of one file, whose tensors are all inside the file and clear of each other.
+
+    An earlier reading's `array_ends` spare walking the vocabulary. Compare the digests afterwards.
+    """
     with blame(path):
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
@@ -217,7 +225,7 @@ def read_header(path: Path) -> Header:
         if not stat.S_ISREG(mode):
             raise FormatError("it is not a regular file")
         with path.open("rb") as file:
-            return _parse(_Cursor(file, os.fstat(file.fileno()).st_size))
+            return _parse(_Cursor(file, os.fstat(file.fileno()).st_size, array_ends or {}))
 
 
 def _parse(cursor: _Cursor) -> Header:
@@ -266,7 +274,7 @@ def _parse(cursor: _Cursor) -> Header:
             "download it again"
         )
     digest = hashlib.sha256(memoryview(cursor.buffer)[: cursor.position]).digest()
-    return Header(metadata, tensors, digest)
+    return Header(metadata, tensors, digest, cursor.array_ends)
 
 
 def _size(name: str, shape: tuple[int, ...], kind: int) -> int:

@@ -42,7 +42,7 @@ class Model:
         architecture = _architecture(metadata)
         builder = Builder(architecture, metadata, Tensors(headers))
         self._layout = builder.build(files, check_vocabulary(metadata))
-        self._digest = headers[0].digest
+        self._digest, self._array_ends = headers[0].digest, headers[0].array_ends
         self._tokenizer: Tokenizer | None = None
         self._lock = threading.Lock()
         self.id = id
@@ -64,7 +64,7 @@ class Model:
     def tokenizer(self) -> Tokenizer:
         with self._lock, blame(self.path):
             if self._tokenizer is None:
-                header = read_header(self.path)
+                header = read_header(self.path, self._array_ends)
                 if header.digest != self._digest:
                     raise FormatError("it has changed since it was opened")
                 self._tokenizer = Tokenizer(header.metadata)

@@ -1,5 +1,6 @@
 """The tokenizer that a GGUF file describes: byte-level BPE, or SentencePiece."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
@@ -116,6 +117,7 @@ class Tokenizer:
             vocabulary[token] = text.encode()
         for token in unused:
             vocabulary[token] = b""
+        del texts
         self.vocabulary = vocabulary
         self.special = special
         self.control = frozenset(i for i in special.values() if kinds[i] != Kind.USER_DEFINED)
@@ -134,9 +136,10 @@ class Tokenizer:
         self._swallow_space = {i for t, i in special.items() if phi3 and t not in _KEEP_SPACE_AFTER}
         try:
             # Special tokens are left out of the encoder, so no text can turn into one.
-            encoder = _bpe(metadata, plain, split) if split else _sentencepiece(metadata, plain)
-            del texts, plain  # compiling is the peak of memory
-            self._encoder = encoder.compile()
+            if split:
+                self._encoder = _bpe(metadata, plain, split)
+            else:
+                self._encoder = _sentencepiece(metadata, plain)
         except ValueError as error:
             raise FormatError(f"its vocabulary is corrupt ({str(error)[:100]!a})") from None
 
@@ -181,23 +184,36 @@ def _sentencepiece_bytes(texts: Sequence[str], kinds: Sequence[int]) -> list[byt
     ]
 
 
-def _bpe(metadata: Metadata, plain: dict[str, int], split: Split) -> tokenizers.Tokenizer:
-    merges = []
-    for merge in metadata.array(KEY + "merges").strings():
-        left, _, right = merge.partition(" ")
-        if left + right in plain and left in plain and right in plain:
-            merges.append((left, right))
-    model = models.BPE(plain, merges, byte_level=True, ignore_merges=split.whole_words)
-    encoder = tokenizers.Tokenizer(model)
+def _bpe(metadata: Metadata, plain: dict[str, int], split: Split) -> tokenizers.CompiledTokenizer:
+    merges = metadata.array(KEY + "merges")
+    try:
+        return _compile_bpe(plain, merges.strings(), split)
+    except ValueError:  # Few files have merges of special tokens, and looking for them is slow.
+        usable = [
+            merge
+            for merge in merges.strings()
+            if merge.count(" ") == 1 and {*merge.split(" "), merge.replace(" ", "")} <= plain.keys()
+        ]
+        return _compile_bpe(plain, usable, split)
+
+
+def _compile_bpe(
+    plain: dict[str, int], merges: list[str], split: Split
+) -> tokenizers.CompiledTokenizer:
+    """By way of JSON, which the library reads three times as fast as Python's objects."""
+    options = {"type": "BPE", "byte_level": True, "ignore_merges": split.whole_words}
+    description = {"version": "2.0", "model": options | {"vocab": plain, "merges": merges}}
+    encoder = tokenizers.Tokenizer.from_str(json.dumps(description))
+    del description, merges  # compiling is the peak of memory
     encoder.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.Split(tokenizers.Regex(pattern)) for pattern in split.patterns]
     )
     if split.nfc:
         encoder.normalizer = normalizers.NFC()
-    return encoder
+    return encoder.compile()
 
 
-def _sentencepiece(metadata: Metadata, plain: dict[str, int]) -> tokenizers.Tokenizer:
+def _sentencepiece(metadata: Metadata, plain: dict[str, int]) -> tokenizers.CompiledTokenizer:
     """SentencePiece joins whichever neighbours make the best-scored piece: BPE, ranked by score."""
     scores = metadata.array(KEY + "scores").numbers()
     if max(map(len, plain), default=0) > 512:
@@ -210,4 +226,4 @@ def _sentencepiece(metadata: Metadata, plain: dict[str, int]) -> tokenizers.Toke
     ]
     encoder = tokenizers.Tokenizer(models.BPE(plain, merges, byte_fallback=True))
     encoder.normalizer = normalizers.Replace(" ", SPACE)
-    return encoder
+    return encoder.compile()
