@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from samosad.chat.calls import CallRules
 from samosad.chat.codec import spell
 from samosad.chat.grammar import answer_grammar, check_size, json_rule
+from samosad.chat.recursion import endless_reference
 from samosad.chat.schema import Schema
 from samosad.errors import RequestError
 from samosad.models.tokenizer import Tokenizer
@@ -108,6 +109,12 @@ def constrain(
         failed, notes = LLMatcher.validate_grammar_with_warnings(grammar, trie, limits=_LIMITS)
         if failed:
             raise RequestError(f"{subject} cannot be enforced: {_cause(notes[0])}", param=param)
+        if (reference := endless_reference(checked)) is not None:
+            raise RequestError(
+                f"{subject} cannot be enforced: the reference {reference[:80]!r} leads round in "
+                "a circle with no way out, so no value fits it.",
+                param=param,
+            )
     grammar = answer_grammar(
         schema, rules, tokenizer.special, must_call=must_call, after_reasoning=after_reasoning
     )

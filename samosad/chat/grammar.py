@@ -8,7 +8,9 @@ from samosad.chat.calls import CallRules
 from samosad.chat.codec import MARK
 from samosad.chat.formats import END_FUNCTION, END_VALUE, FUNCTION, PARAMETER
 from samosad.chat.schema import (
+    DATA,
     FORMATS,
+    MAPS,
     Schema,
     alternatives,
     choices,
@@ -24,8 +26,6 @@ MAX_GRAMMAR = 2 << 20  # characters
 _ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 _INDENTED = {"whitespace_pattern": r"( |\n[ \t]{0,40})"}
 _ANY_TEXT = "/(?s:.*)/"
-_DATA = {"const", "enum", "default", "examples"}  # keywords whose values are not schemas
-_MAPS = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
 # Rules about an object as a whole, which a list of parameters cannot express.
 _WHOLE_OBJECT = {"allOf", "enum", "const", "minProperties", "maxProperties", "patternProperties"}
 
@@ -56,10 +56,10 @@ def _prepare(node: Any, base: str = "#") -> Any:
             continue
         if key == "$ref" and isinstance(value, str) and value.startswith("#"):
             prepared[key] = base + value[1:]
-        elif key in _MAPS and isinstance(value, Mapping):
+        elif key in MAPS and isinstance(value, Mapping):
             prepared[key] = {name: _prepare(item, base) for name, item in value.items()}
         else:
-            prepared[key] = value if key in _DATA else _prepare(value, base)
+            prepared[key] = value if key in DATA else _prepare(value, base)
     return prepared
 
 

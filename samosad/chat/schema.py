@@ -13,6 +13,8 @@ FORMATS = frozenset(
 ANNOTATIONS = frozenset(
     ["title", "description", "default", "examples", "deprecated", "$comment", "$schema", "$id"]
 )
+DATA = frozenset(["const", "enum", "default", "examples"])  # keywords whose values are not schemas
+MAPS = frozenset(["properties", "patternProperties", "$defs", "definitions", "dependentSchemas"])
 _TYPES: dict[type, str] = {
     type(None): "null",
     bool: "boolean",
@@ -57,7 +59,7 @@ def alternatives(schema: Any, root: Schema) -> list[Schema]:
         node = stack.pop()
         union = next((key for key in ("anyOf", "oneOf") if listing(node, key)), None)
         if isinstance(node.get("$ref"), str):
-            target = _follow(node.pop("$ref"), root)
+            target = follow(node.pop("$ref"), root)
             stack.append(_merge(node, target))
         elif parts := listing(node, "allOf"):
             del node["allOf"]
@@ -88,7 +90,7 @@ def _merge(node: Schema, part: Any) -> dict[str, Any]:
     return merged
 
 
-def _follow(reference: str, root: Schema) -> Any:
+def follow(reference: str, root: Schema) -> Any:
     head, *steps = unquote(reference).split("/")
     node: Any = root if head == "#" else None
     for step in steps:

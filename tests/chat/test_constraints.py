@@ -195,6 +195,52 @@ async def test_what_cannot_be_enforced_is_refused_with_the_cause(qwen, schema, c
     assert (await qwen(tools=(tool,))).text == "OK."
 
 
+NODE = {"$ref": "#/$defs/node"}
+
+
+def holding(part):
+    return {"type": "object", "properties": {"p": part}, "required": ["p"]}
+
+
+@pytest.mark.parametrize("required", [["p"], []])
+@pytest.mark.parametrize(
+    "node",
+    [
+        NODE,
+        holding(NODE),
+        holding({"$ref": "#/$defs/other"}),
+        {"anyOf": [NODE, holding(NODE), False]},
+        {"type": "array", "items": NODE, "minItems": 1},
+        {"type": "array", "prefixItems": [SHORT, NODE], "minItems": 2},
+        {"type": "object", "additionalProperties": NODE, "minProperties": 1},
+        holding({"$ref": "#named"}) | {"$anchor": "named"},
+    ],
+)
+async def test_a_reference_with_no_way_out_is_refused_before_the_reply(qwen, node, required):
+    schema = holding(NODE) | {"required": required, "$defs": {"node": node, "other": NODE}}
+    for given in ({"schema": schema}, {"tools": (Tool("f", None, schema, True),)}):
+        with pytest.raises(RequestError, match=r"reference '#.*no way out"):
+            await qwen(**given)
+    assert not qwen.script.jobs
+
+
+@pytest.mark.parametrize(
+    ("node", "value"),
+    [
+        (holding(NODE) | {"required": []}, {"p": {}}),
+        (holding(NODE) | {"type": ["object", "null"]}, {"p": None}),
+        (holding({"anyOf": [NODE, SHORT]}), {"p": {"p": "a"}}),
+        ({"type": "array", "items": NODE}, [[]]),
+        ({"type": "array", "prefixItems": [SHORT, NODE], "minItems": 1}, ["a", ["b"]]),
+        ({"const": NODE}, NODE),
+    ],
+)
+async def test_a_reference_with_a_way_out_is_enforced(qwen, node, value):
+    schema = holding(NODE) | {"$defs": {"node": node, "unused": {"$ref": "#/$defs/unused"}}}
+    text = json.dumps({"p": value})
+    assert (await qwen(says=text, schema=schema)).text == text
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [

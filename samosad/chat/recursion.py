@@ -1,0 +1,73 @@
+"""Finding a reference that no finite value can satisfy.
+
+llguidance compiles one, and the model then writes its way into a dead end, or on for ever.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from samosad.chat.schema import DATA, MAPS, Schema, follow, listing, mapping
+
+_DEFINITIONS = ("$defs", "definitions")
+
+
+def endless_reference(root: Schema) -> str | None:
+    """One that an answer could run into, in a schema that llguidance has found well formed."""
+    named: dict[str, Schema] = {"": root}
+    for node in _nodes(root):
+        for key, prefix in (("$id", ""), ("$anchor", "#")):
+            if key in node:
+                named[f"{prefix}{node[key]}"] = node
+    targets: dict[str, Any] = {}
+    unread = [root]
+    while unread:
+        for node in _nodes(unread.pop(), _DEFINITIONS):
+            if isinstance(reference := node.get("$ref"), str) and reference not in targets:
+                targets[reference] = named.get(reference) or follow(reference, root)
+                unread.append(targets[reference])
+    while True:
+        count = len(targets)
+        for reference in reversed(list(targets)):
+            if _can_end(targets[reference], targets):
+                del targets[reference]
+        if len(targets) == count:
+            return next(reversed(targets), None)
+
+
+def _nodes(node: Any, skipped: Collection[str] = ()) -> Iterator[Schema]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _nodes(item, skipped)
+    elif isinstance(node, Mapping):
+        yield node
+        for key, value in node.items():
+            if key not in DATA and key not in skipped:
+                inner = list(mapping(node, key).values()) if key in MAPS else value
+                yield from _nodes(inner, skipped)
+
+
+def _can_end(node: Any, doubted: Collection[str]) -> bool:
+    """Whether some value fits without going through one of these references."""
+    if not isinstance(node, Mapping):
+        return node is not False
+    kinds = listing(node, "type") or [node.get("type")]
+    # Of each group one member must be able to end, and a member is all of its schemas.
+    groups = [
+        [listing(node, "allOf")],
+        [_held(node, kind) for kind in kinds],
+        *([[part] for part in listing(node, key)] for key in ("anyOf", "oneOf") if key in node),
+    ]
+    return str(node.get("$ref")) not in doubted and all(
+        any(all(_can_end(part, doubted) for part in member) for member in group) for group in groups
+    )
+
+
+def _held(node: Schema, kind: Any) -> list[Any]:
+    """The schemas of what even the smallest value of this type holds."""
+    if kind == "object":
+        properties, extra = mapping(node, "properties"), node.get("additionalProperties") or True
+        held = [properties.get(str(key), extra) for key in listing(node, "required")]
+        return held or ([extra] if node.get("minProperties") and not properties else [])
+    if kind == "array" and isinstance(least := node.get("minItems"), int):
+        return [*listing(node, "prefixItems"), node.get("items")][:least]
+    return []
