@@ -1,13 +1,13 @@
 """Who may call. Loopback alone does not keep web pages out, so Host and Origin are checked."""
 
 import hmac
-import ipaddress
 import re
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from samosad.api.errors import ApiError
+from samosad.api.hosts import address, is_loopback
 from samosad.api.keys import SETTINGS
 from samosad.settings import Settings
 
@@ -17,11 +17,6 @@ _EDITOR_SCHEMES = ("vscode-webview", "vscode-file", "app", "tauri")
 _KEYED_PATHS = ("/v1", "/samosad", "/metrics")
 
 _ALLOWED_ORIGIN = web.RequestKey("allowed_origin", str)
-
-
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host == "localhost"
 
 
 @web.middleware
@@ -57,13 +52,6 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
         response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = "Retry-After, X-Request-Id"
 
 
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
 def _hostname(authority: str) -> str:
     """The name or address in `name:port`, or "" if it is anything else."""
     found = _AUTHORITY.fullmatch(authority.lower())
@@ -75,7 +63,7 @@ def _host_allowed(host: str, settings: Settings) -> bool:
     if "*" in settings.allowed_hosts or is_loopback(name):
         return True
     # DNS rebinding needs a name, so a daemon that listens on a network takes any bare address.
-    if _address(name) and not is_loopback(settings.host):
+    if address(name) and not is_loopback(settings.host):
         return True
     return bool(name) and name in map(_hostname, (settings.host, *settings.allowed_hosts))
 

@@ -1,4 +1,7 @@
-"""The daemon: its application, and its life from binding the port to the exit code."""
+"""The daemon's life, from binding the port to the exit code.
+
+aiohttp and the routes take half a second to import, so that waits until the model is loading.
+"""
 
 import asyncio
 import contextlib
@@ -7,31 +10,12 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
-import aiohttp
 import structlog
-from aiohttp import web
 
 from samosad import __version__
-from samosad.api import (
-    access,
-    chat_completions,
-    completions,
-    control,
-    conversations,
-    downloads,
-    guards,
-    messages,
-    metrics,
-    models,
-    openapi,
-    responses,
-    webapp,
-)
-from samosad.api.body import MAX_BODY_BYTES
-from samosad.api.keys import CHAT, RUNTIME, SETTINGS
-from samosad.chat.session import Chat
+from samosad.api.hosts import is_loopback
 from samosad.errors import SamosadError
 from samosad.runtime.service import Runtime
 from samosad.settings import Settings
@@ -40,31 +24,6 @@ log = structlog.get_logger()
 
 FAILED_SECONDS = 2.0  # how long /health reports a failed engine before the process exits
 DRAIN_SECONDS = 1.0  # for each stream's last words to reach its client
-
-_ROUTES = (
-    chat_completions,
-    completions,
-    responses,
-    messages,
-    models,
-    control,
-    downloads,
-    conversations,
-    metrics,
-    openapi,
-    webapp,
-)
-
-
-def create_app(settings: Settings, runtime: Runtime, chat: Chat) -> web.Application:
-    app = web.Application(
-        middlewares=[access.observe, guards.guard], client_max_size=MAX_BODY_BYTES
-    )
-    app[SETTINGS], app[RUNTIME], app[CHAT] = settings, runtime, chat
-    app.on_response_prepare.append(guards.add_headers)
-    for routes in _ROUTES:
-        routes.setup(app)
-    return app
 
 
 def serve(
@@ -100,31 +59,48 @@ async def _serve(
     with await _bind(settings) as listener:
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})
         runtime = Runtime(settings, on_fatal)
-        app = create_app(settings, runtime, Chat(runtime, settings))
-        runner = web.AppRunner(
-            app, handler_cancellation=True, access_log=None, shutdown_timeout=DRAIN_SECONDS / 2
-        )
-        await runner.setup()
-        runtime.start()
-        try:
-            if settings.model:
-                await asyncio.to_thread(runtime.resolve, None)
-            await web.SockSite(runner, listener).start()
-            log.info("listening", url=settings.url, version=__version__)
-            if on_ready:
-                on_ready(settings.url)
-            while not exit_code.done():
-                if on_progress and runtime.status().healthy:
-                    on_progress()
-                await asyncio.wait([exit_code], timeout=1 if on_progress else None)
-            if exit_code.result():
-                await asyncio.sleep(FAILED_SECONDS)
-            return exit_code.result()
-        finally:
-            await _stop(runner, runtime, settings.shutdown_grace)
+        async with contextlib.AsyncExitStack() as serving:
+            runtime.start()
+            try:
+                await serving.enter_async_context(_listening(listener, settings, runtime))
+                log.info("listening", url=settings.url, version=__version__)
+                if on_ready:
+                    on_ready(settings.url)
+                while not exit_code.done():
+                    if on_progress and runtime.status().healthy:
+                        on_progress()
+                    await asyncio.wait([exit_code], timeout=1 if on_progress else None)
+                if exit_code.result():
+                    await asyncio.sleep(FAILED_SECONDS)
+                return exit_code.result()
+            finally:
+                await _stop(runtime, settings.shutdown_grace)
 
 
-async def _stop(runner: web.AppRunner, runtime: Runtime, grace: float) -> None:
+@contextlib.asynccontextmanager
+async def _listening(
+    listener: socket.socket, settings: Settings, runtime: Runtime
+) -> AsyncIterator[None]:
+    from aiohttp import web
+
+    from samosad.api.app import create_app
+    from samosad.chat.session import Chat
+
+    app = create_app(settings, runtime, Chat(runtime, settings))
+    runner = web.AppRunner(
+        app, handler_cancellation=True, access_log=None, shutdown_timeout=DRAIN_SECONDS / 2
+    )
+    await runner.setup()
+    try:
+        if settings.model:
+            await asyncio.to_thread(runtime.resolve, None)
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def _stop(runtime: Runtime, grace: float) -> None:
     """End every stream and save the snapshots, giving up on a worker that takes too long."""
     log.info("stopping")
     # Not the loop's executor, whose threads hold up the exit.
@@ -133,13 +109,12 @@ async def _stop(runner: web.AppRunner, runtime: Runtime, grace: float) -> None:
     await asyncio.to_thread(stopper.join, max(grace - DRAIN_SECONDS, grace / 2))
     if stopper.is_alive():
         log.warning("the worker did not stop within shutdown_grace", seconds=grace)
-    await runner.cleanup()
 
 
 async def _bind(settings: Settings) -> socket.socket:
     """Comes before anything slow, so that a taken port costs no model load."""
     host, port = settings.host, settings.port
-    if not settings.api_key and not guards.is_loopback(host):
+    if not settings.api_key and not is_loopback(host):
         raise SamosadError(
             f"Listening on {host} lets other machines in, so it needs a key. "
             "Set SAMOSAD_API_KEY, or api_key in config.toml."
@@ -158,6 +133,8 @@ async def _bind(settings: Settings) -> socket.socket:
 
 
 async def _is_samosad(url: str) -> bool:
+    import aiohttp
+
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=1)) as session,

@@ -98,7 +98,7 @@ def check_home(home: Path) -> Finding:
 
 def check_settings(home: Path, flags: dict[str, str]) -> tuple[Settings, list[Finding]]:
     """If the settings are unusable, the other checks go on with the defaults."""
-    from samosad.api.guards import is_loopback
+    from samosad.api.hosts import is_loopback
 
     problems = [(message, "Rename or unset it.") for message in configuration.unknown_variables()]
     try:

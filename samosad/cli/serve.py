@@ -2,6 +2,7 @@
 
 import enum
 import faulthandler
+import gc
 import os
 import sys
 from pathlib import Path
@@ -57,6 +58,9 @@ def _run(flags: Flags, log_file: Path | None) -> int:
         chosen.home, chosen.api_key, flags, chosen.shutdown_grace, handover.variables()
     )
     with claim as publish, Notifier() as notifier:
+        # Nothing here uses BLAS, whose threads would spin for a while on every core.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        gc.disable()  # starting makes many objects and little garbage
         from samosad.api import server
 
         faulthandler.enable()
@@ -65,6 +69,7 @@ def _run(flags: Flags, log_file: Path | None) -> int:
             structlog.get_logger().warning(message)
 
         def on_ready(url: str) -> None:
+            gc.enable()
             publish(url)
             notifier.ready(url)
 

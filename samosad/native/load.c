@@ -89,6 +89,8 @@ size_t sd_dense_bytes(sd_engine *e) {
 
 static void read_pieces(void *context, int begin, int end, int thread) {
     loader *l = context;
+    /* The tokenizer is being built meanwhile. It takes longer, and can use only one core. */
+    if (thread) sd_give_way();
     for (const piece *p = l->pieces + begin; p < l->pieces + end; p++) {
         if (sd_cancelled(l->cancel) || atomic_load(&l->error)) return;
         note(l, p->tensor, sd_read_piece(&l->engine->source, thread, p->tensor, 0, p->row, p->packed));

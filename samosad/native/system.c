@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -125,6 +126,12 @@ const char *sd_file_error(int error) {
 void sd_prefer_fast_core(void) {
 #ifdef __APPLE__
     pthread_set_qos_class_self_np(QOS_CLASS_USER_INITIATED, 0);
+#endif
+}
+
+void sd_give_way(void) {
+#ifdef __linux__ /* elsewhere a priority belongs to the whole process */
+    setpriority(PRIO_PROCESS, 0, 19);
 #endif
 }
 

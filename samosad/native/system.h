@@ -37,6 +37,8 @@ const char *sd_file_error(int error);
 
 /* Asks for a performance core for the calling thread, where the system takes such a hint. */
 void sd_prefer_fast_core(void);
+/* Lets other threads go before the calling one, for the rest of its life. */
+void sd_give_way(void);
 int64_t sd_nanoseconds(void);
 
 #endif

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from samosad.api.server import create_app
+from samosad.api.app import create_app
 from tests.api.support import Api
 from tests.support.models import tiny_model
 from tests.support.scripted import QWEN_LIKE, scripted

@@ -1,6 +1,6 @@
 import pytest
 
-from samosad.api.server import create_app
+from samosad.api.app import create_app
 from tests.api.support import CHAT, Api, next_event, parse_events
 from tests.support.models import tiny_model
 from tests.support.scripted import QWEN_LIKE, scripted

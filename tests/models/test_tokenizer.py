@@ -106,6 +106,16 @@ def test_llama3_takes_a_whole_word_without_merging(tmp_path, pre, count):
     assert len(with_words(tmp_path, "llama", pre, ["abc"], merged=False).encode("abc")) == count
 
 
+def test_a_merge_that_makes_a_special_token_or_none_is_left_out(tmp_path):
+    metadata, _ = read_gguf(tiny_model(tmp_path, "llama"))
+    first = len(metadata["tokenizer.ggml.tokens"])
+    metadata["tokenizer.ggml.tokens"] += ["ab", "cd"]
+    metadata["tokenizer.ggml.token_type"] += [Kind.CONTROL.value, Kind.NORMAL.value]
+    metadata["tokenizer.ggml.merges"] += ["a b", "x y", "xyz", "c d"]
+    tokenizer = Tokenizer(read_header(write_gguf(tmp_path / "words.gguf", metadata, {})).metadata)
+    assert tokenizer.encode("abcd") == [*tokenizer.encode("a"), *tokenizer.encode("b"), first + 1]
+
+
 SAMPLES = [
     "Gr\u00fc\u00dfe, \u041c\u043e\u0441\u043a\u0432\u0430! \u4f60\u597d\u4e16\u754c cafe\u0301",
     "\u3053\u3093\u306b\u3061\u306f \uc548\ub155 \u0645\u0631\u062d\u0628\u0627 \u0661\u0662",

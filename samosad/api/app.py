@@ -1,0 +1,49 @@
+"""The HTTP application: its guards and its routes."""
+
+from aiohttp import web
+
+from samosad.api import (
+    access,
+    chat_completions,
+    completions,
+    control,
+    conversations,
+    downloads,
+    guards,
+    messages,
+    metrics,
+    models,
+    openapi,
+    responses,
+    webapp,
+)
+from samosad.api.body import MAX_BODY_BYTES
+from samosad.api.keys import CHAT, RUNTIME, SETTINGS
+from samosad.chat.session import Chat
+from samosad.runtime.service import Runtime
+from samosad.settings import Settings
+
+_ROUTES = (
+    chat_completions,
+    completions,
+    responses,
+    messages,
+    models,
+    control,
+    downloads,
+    conversations,
+    metrics,
+    openapi,
+    webapp,
+)
+
+
+def create_app(settings: Settings, runtime: Runtime, chat: Chat) -> web.Application:
+    app = web.Application(
+        middlewares=[access.observe, guards.guard], client_max_size=MAX_BODY_BYTES
+    )
+    app[SETTINGS], app[RUNTIME], app[CHAT] = settings, runtime, chat
+    app.on_response_prepare.append(guards.add_headers)
+    for routes in _ROUTES:
+        routes.setup(app)
+    return app
