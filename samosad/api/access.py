@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+import traceback
 
 import structlog
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from samosad.api.body import json_response
+from samosad.api.body import accounted, json_response
 from samosad.api.errors import explain
 from samosad.api.keys import FIRST_TOKEN, LOG_FIELDS, SETTINGS, USAGE
 from samosad.api.metrics import METRICS
@@ -23,7 +24,8 @@ async def observe(request: web.Request, handler: Handler) -> web.StreamResponse:
     started = time.monotonic()
     fields = request[LOG_FIELDS] = {}
     try:
-        response = await handler(request)
+        with accounted(request):
+            response = await handler(request)
     except asyncio.CancelledError:
         _record(request, CLIENT_LEFT, started)
         raise
@@ -35,6 +37,8 @@ async def observe(request: web.Request, handler: Handler) -> web.StreamResponse:
             fields["message"] = str(explained)
         response = json_response(explained.body(), explained.status)
         response.headers.update(explained.headers)
+        # Its frames hold the whole request, in a cycle that Python may not collect for long.
+        traceback.clear_frames(error.__traceback__)
     _record(request, CLIENT_LEFT if fields.pop("disconnected", 0) else response.status, started)
     return response
 

@@ -1,9 +1,13 @@
 """JSON in and out: the limits on a body, and validation errors that name the field."""
 
 import asyncio
+import codecs
 import json
 import math
 import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Annotated, Any, TypeVar
 
@@ -16,22 +20,33 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import from_json
 
 from samosad.api.errors import ApiError
 from samosad.api.keys import LOG_FIELDS, SETTINGS
-from samosad.errors import RequestError
+from samosad.errors import QueueFullError, RequestError
+from samosad.native.engine import trim_heap
 
-MAX_BODY_BYTES = 32 << 20
+# These three hold for each body, and for those of all the requests in progress together. They
+# are sized for the headroom that the memory plan leaves.
+MAX_BODY_BYTES = 8 << 20
+MAX_VALUES = 300_000  # room for a whole context given as token ids
+MAX_OBJECTS = 25_000  # one takes about 1 KB once it is validated
+
 MAX_DEPTH = 128
-MAX_VALUES = 500_000  # room for a whole context given as token ids
-MAX_MESSAGES = 20_000
+MAX_MESSAGES = 10_000
 UPLOAD_SECONDS = 120
+_WORTH_TRIMMING = 0.1  # of the limits
 _INLINE_BYTES = 16 << 10  # a smaller body is parsed sooner than a thread would wake
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_FLOAT = re.compile(rb"NaN|Infinity|(?<!\d)\d++[.eE][-+.eE\d]*+")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]|(u[dD][89a-fA-F][\da-fA-F]{2}))")
+
+_shares: dict[int, float] = {}  # of those limits, by request. Memory is the whole process's
+_parser = ThreadPoolExecutor(1, "body")  # parsing holds the GIL, so more would only starve the loop
 
 encode_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -73,9 +88,8 @@ async def read_body(request: web.Request, kind: type[W]) -> W:
     data = await _read(request)
     if request.app[SETTINGS].log_text:
         request[LOG_FIELDS]["body"] = data.decode(errors="replace")
-    if len(data) <= _INLINE_BYTES:
-        return _parse(data, kind)
-    return await asyncio.to_thread(_parse, data, kind)
+    _claim(request, await _work(_weigh, data))
+    return await _work(_parse, data, kind)
 
 
 def read_query(request: web.Request, kind: type[W]) -> W:
@@ -85,58 +99,109 @@ def read_query(request: web.Request, kind: type[W]) -> W:
         raise _first_fault(error) from None
 
 
-async def _read(request: web.Request) -> bytes:
-    too_large = ApiError(
-        413, f"The request body is over {MAX_BODY_BYTES >> 20} MiB.", code="request_too_large"
-    )
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise too_large
+@contextmanager
+def accounted(request: web.Request) -> Iterator[None]:
+    """What was made of a body is in memory until its request ends, so it counts that long."""
+    _shares[id(request)] = 0.0
+    try:
+        yield
+    finally:
+        if _shares.pop(id(request)) > _WORTH_TRIMMING:
+            _parser.submit(trim_heap)
+
+
+def _claim(request: web.Request, share: float) -> None:
+    _shares[id(request)] = share
+    if sum(_shares.values()) > 1:
+        raise QueueFullError(
+            "The requests in progress leave no memory for one of this size. Try again shortly."
+        )
+
+
+async def _read(request: web.Request) -> bytearray:
+    """Bytes count as they arrive, so a stalled upload holds no more than it has sent."""
+    data = bytearray()
+    _check_size(request.content_length or 0)
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
-            return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
+            async for chunk in request.content.iter_any():
+                data += chunk
+                _check_size(len(data))
+                _claim(request, len(data) / MAX_BODY_BYTES)
     except TimeoutError:
         message = f"The request body did not arrive within {UPLOAD_SECONDS} s."
         raise ApiError(408, message, code="request_timeout") from None
     except (web.RequestPayloadError, ConnectionError):
         raise _invalid("is cut off, or does not match its Content-Encoding") from None
+    return data
 
 
-def _parse(data: bytes, kind: type[W]) -> W:
-    _check_shape(data)
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        message = (
+            f"The request body is over {MAX_BODY_BYTES >> 20} MiB. "
+            "If it holds images or files, leave them out: the model reads only text."
+        )
+        raise ApiError(413, message, code="request_too_large")
+
+
+async def _work(function: Callable[..., T], data: bytearray, *more: Any) -> T:
+    if len(data) <= _INLINE_BYTES:
+        return function(data, *more)
+    return await asyncio.wrap_future(_parser.submit(function, data, *more))
+
+
+def _weigh(data: bytearray) -> float:
+    """Its share of the limit that it comes nearest to. What is over one is never built."""
+    skeleton = bytearray()
+    end = 0
+    for count, string in enumerate(_STRING.finditer(data)):
+        if count == 2 * MAX_VALUES:
+            raise _invalid(f"holds over {MAX_VALUES:,} JSON values")
+        skeleton += data[end : string.start()]
+        end = string.end()
+    skeleton += data[end:]
+    brackets = skeleton.translate(None, _NOT_BRACKETS)
+    values, objects = skeleton.count(b",") + len(brackets) // 2, brackets.count(b"{")
+    if values > MAX_VALUES:
+        raise _invalid(f"holds over {MAX_VALUES:,} JSON values")
+    if objects > MAX_OBJECTS:
+        raise _invalid(f"holds over {MAX_OBJECTS:,} JSON objects")
+    if max(accumulate(1 if byte in b"[{" else -1 for byte in brackets), default=0) > MAX_DEPTH:
+        raise _invalid(f"nests deeper than {MAX_DEPTH} levels")
+    for number in _FLOAT.finditer(skeleton):
+        with suppress(ValueError):  # the parser will say what is wrong with it
+            if not math.isfinite(float(number[0])):
+                raise _invalid(
+                    f"is not valid JSON: {number[0][:20].decode()} is not a finite number"
+                )
+    return max(len(data) / MAX_BODY_BYTES, values / MAX_VALUES, objects / MAX_OBJECTS)
+
+
+def _parse(data: bytearray, kind: type[W]) -> W:
+    """From the bytes: as a string, one emoji would make the whole body four times as large."""
+    if data.startswith(codecs.BOM_UTF8):
+        del data[: len(codecs.BOM_UTF8)]
+    if _SURROGATE.search(data):
+        for escape in _ESCAPE.finditer(data):
+            if escape[1]:  # half an emoji, as JavaScript leaves when it shortens a string
+                data[escape.start() : escape.end()] = rb"\ufffd"
     try:
-        text = data.decode("utf-8-sig")
-        document = json.loads(text, parse_float=_finite, parse_constant=_finite)
-    except UnicodeDecodeError as error:
-        raise _invalid(f"is not UTF-8 at byte {error.start}") from None
+        document = from_json(data, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
+        try:
+            data.decode()
+        except UnicodeDecodeError as fault:
+            raise _invalid(f"is not UTF-8 at byte {fault.start}") from None
         raise _invalid(f"is not valid JSON: {error}") from None
+    finally:
+        data.clear()
     if not isinstance(document, dict):
         raise _invalid("must be a JSON object")
-    if _ESCAPED_SURROGATE.search(text):
-        # Half an emoji, as JavaScript leaves when it shortens a string. Pairs are whole by now.
-        document = json.loads(_SURROGATE.sub("\ufffd", json.dumps(document, ensure_ascii=False)))
     try:
         return kind.model_validate(document)
     except ValidationError as error:
         raise _first_fault(error) from None
-
-
-def _check_shape(data: bytes) -> None:
-    """Refuse what would exhaust the stack or the memory, before building any of it."""
-    skeleton, strings = _STRING.subn(b"", data, 2 * MAX_VALUES)
-    brackets = skeleton.translate(None, _NOT_BRACKETS)
-    if strings == 2 * MAX_VALUES or skeleton.count(b",") + len(brackets) // 2 > MAX_VALUES:
-        raise _invalid(f"holds over {MAX_VALUES:,} JSON values")
-    if max(accumulate(1 if byte in b"[{" else -1 for byte in brackets), default=0) > MAX_DEPTH:
-        raise _invalid(f"nests deeper than {MAX_DEPTH} levels")
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(value := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return value
 
 
 def _invalid(fault: str) -> RequestError:

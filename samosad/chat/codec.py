@@ -8,6 +8,7 @@ lone surrogates, which `clean` has removed from the client's text, so none can b
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 from samosad.errors import RequestError
@@ -20,6 +21,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _TAG = re.compile(r"<.+>|\[.+\]")
 _SLICE = 16_384  # characters tokenized at a time when a text may be far too long
 _SLICE_ERROR = 8  # tokens that cutting a slice may add
+_MOST_CHARACTERS = 8  # for each token of the context: twice what prose and code have
+_ALWAYS_READ = 2 << 20  # characters. A template may leave out much, such as past reasoning
 
 
 def clean(text: str) -> str:
@@ -39,6 +42,22 @@ class ContextOverflowError(RequestError):
             code="context_length_exceeded",
         )
         self.size = size
+
+
+def check_length(request: object, context: int, param: str) -> None:
+    """Refuse far too much text before it is quoted and rendered, which copies it many times."""
+    if (size := _characters(request)) > max(_ALWAYS_READ, _MOST_CHARACTERS * context):
+        raise ContextOverflowError(context, size // 4, param, exact=False)
+
+
+def _characters(value: Any) -> int:
+    if is_dataclass(value):
+        return sum(map(_characters, vars(value).values()))
+    if isinstance(value, Mapping):
+        return sum(map(_characters, value.items()))
+    if isinstance(value, list | tuple):
+        return sum(map(_characters, value))
+    return len(value) if isinstance(value, str) else 0
 
 
 class Codec:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from samosad.chat.events import Event, Finish, Logprob, Text, Usage
 from samosad.chat.plan import Prepared
 from samosad.chat.reader import ChoiceReader, describe
+from samosad.chat.request import Message
 from samosad.errors import SamosadError
 from samosad.runtime.job import Job, Outcome, Progress, Token
 
@@ -24,7 +25,7 @@ class Generation:
         self.id = secrets.token_hex(12)
         self.model = prepared.served.model.id
         self.prompt_tokens = len(prepared.prompt)
-        self.cancel: Callable[[], None] = lambda: None  # until it is submitted
+        self.cancel: Callable[[], None] = lambda: None  # unless it is queued or running
         self._prepared, self._on_end = prepared, on_end
         self._loop = asyncio.get_running_loop()
         self._arrived = asyncio.Event()
@@ -37,6 +38,7 @@ class Generation:
         self._batch: Iterator[Event] = iter(())
         self._scores: list[Token] = []
         self._begun: set[int] = set()
+        self._reply: Message | None = None
         self._readers = [
             ChoiceReader(choice, prepared.plan, functools.partial(self._emit, choice))
             for choice in range(prepared.options.n)
@@ -112,10 +114,12 @@ class Generation:
             yield Text(choice, prepared.echo)
 
     def _end(self, outcome: Outcome) -> None:
-        readers = self._readers
+        # These two lead back here, and the cycles would keep the whole prompt in memory.
+        readers, self._readers, self.cancel = self._readers, [], lambda: None
         for reader in readers:
             if not reader.finished and not outcome.error:
                 reader.finish("cancelled" if outcome.cancelled else "length")
+        self._reply = readers[0].reply() if readers[0].tokens else None
         usage = Usage(
             prompt_tokens=self.prompt_tokens,
             cached_tokens=outcome.cached_tokens,
@@ -131,5 +135,5 @@ class Generation:
             self._wake()
 
     def _foresee(self) -> Sequence[Sequence[int]]:
-        reader, foresee = self._readers[0], self._prepared.foresee
-        return foresee(reader.reply()) if foresee and reader.tokens else []
+        foresee = self._prepared.foresee
+        return foresee(self._reply) if foresee and self._reply else []

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from samosad.chat.codec import HOLE, Codec, ContextOverflowError, clean
+from samosad.chat.codec import HOLE, Codec, ContextOverflowError, check_length, clean
 from samosad.chat.dialect import END_THINK, THINK, Dialect
 from samosad.chat.request import ChatRequest, Message, TextRequest
 from samosad.chat.turns import describe_tools, make_turns, separate_reasoning
@@ -31,6 +31,7 @@ class ChatPrompt:
         if len(request.messages) * _FRAMING > context:
             size = sum(_FRAMING + 1 + len(message.content) // 4 for message in request.messages)
             raise ContextOverflowError(context, size, "messages", exact=False)
+        check_length(request, context, "messages")
         self._thinking, self._dialect, self._codec = thinking, dialect, codec
         self._context, self._schema = context, request.schema
         self._messages = [separate_reasoning(message) for message in request.messages]
@@ -126,6 +127,7 @@ def _shared_length(a: Sequence[int], b: Sequence[int]) -> int:
 def text_prompt(request: TextRequest, codec: Codec, context: int) -> list[int]:
     """A raw prompt is its own template, so special tokens count. Around a gap they do not."""
     tokenizer = codec.tokenizer
+    check_length(request, context, "prompt")
     if not isinstance(request.prompt, str):
         tokens = list(request.prompt)
         if tokens and not 0 <= min(tokens) <= max(tokens) < len(tokenizer.vocabulary):

@@ -1,13 +1,14 @@
 """The door to this layer: neutral requests in, generations out."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 from samosad.chat.codec import Codec, ContextOverflowError
 from samosad.chat.dialect import Dialect, dialect_of
 from samosad.chat.generation import Generation
 from samosad.chat.modes import split_model
 from samosad.chat.plan import Prepared, effective_mode, prepare_chat, prepare_text
-from samosad.chat.prompt import ChatPrompt, text_prompt
+from samosad.chat.prompt import ChatPrompt
 from samosad.chat.request import ChatRequest, TextRequest
 from samosad.chat.template import read_template
 from samosad.errors import ModelError, RequestError
@@ -16,7 +17,10 @@ from samosad.settings import Settings
 
 __all__ = ["Chat", "Generation"]
 
-_COUNTED_EXACTLY = 1 << 19  # tokens. A longer prompt's count is an estimate
+_COUNTED_EXACTLY = 1 << 18  # tokens. Past this and the context, a count is an estimate
+
+# A long prompt takes many times its size to render, so only one is rendered at a time.
+_preparer = ThreadPoolExecutor(1, "prompt")
 
 
 class Chat:
@@ -34,7 +38,7 @@ class Chat:
 
     async def start(self, request: ChatRequest | TextRequest) -> Generation:
         """Check the request and queue it. Whatever is wrong with it is raised from here."""
-        prepared = await asyncio.to_thread(self._prepare, request)
+        prepared = await asyncio.wrap_future(_preparer.submit(self._prepare, request))
         generation = Generation(prepared, on_end=lambda id: self._running.pop(id, None))
         self._running[generation.id] = generation
         try:
@@ -44,10 +48,10 @@ class Chat:
             raise
         return generation
 
-    async def count_tokens(self, request: ChatRequest | TextRequest) -> int:
+    async def count_tokens(self, request: ChatRequest) -> int:
         """The size of the request's prompt, whether or not it fits."""
         try:
-            return await asyncio.to_thread(self._count, request)
+            return await asyncio.wrap_future(_preparer.submit(self._count, request))
         except ContextOverflowError as error:
             return error.size
 
@@ -63,14 +67,13 @@ class Chat:
             return prepare_text(request, served)
         return prepare_chat(request, served, self._dialect(served), self._settings)
 
-    def _count(self, request: ChatRequest | TextRequest) -> int:
+    def _count(self, request: ChatRequest) -> int:
         served = self._resolve(request)
         codec = Codec(served.model.tokenizer)
-        if isinstance(request, TextRequest):
-            return len(text_prompt(request, codec, _COUNTED_EXACTLY))
         dialect = self._dialect(served)
         thinking = effective_mode(request, dialect, self._settings) != "direct"
-        return len(ChatPrompt(request, thinking, dialect, codec, _COUNTED_EXACTLY).tokens)
+        limit = max(served.context, _COUNTED_EXACTLY)
+        return len(ChatPrompt(request, thinking, dialect, codec, limit).tokens)
 
     def _resolve(self, request: ChatRequest | TextRequest) -> Served:
         return self._runtime.resolve(split_model(request.options.model)[0])

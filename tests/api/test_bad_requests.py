@@ -4,10 +4,14 @@ import io
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from samosad.api import body
 from samosad.api.keys import CHAT as CHAT_KEY
-from tests.api.support import CHAT, HI, REQUESTS
+from samosad.api.wire import Part
+from samosad.chat.codec import clean
+from tests.api.support import CHAT, HI, REQUESTS, eventually
 
 GOOD = json.dumps({"messages": HI}).encode()
 
@@ -30,11 +34,14 @@ async def send(api, data, **headers):
         pytest.param(GOOD.replace(b"Hi", b"\xe9"), "not UTF-8", id="Latin-1"),
         pytest.param(with_extra(b"NaN"), "NaN is not a finite number", id="NaN"),
         pytest.param(with_extra(b"1e999"), "not a finite number", id="overflow"),
+        pytest.param(with_extra(b"-" + b"9" * 400 + b".0"), "not a finite", id="long float"),
+        pytest.param(with_extra(b"1e+-"), "not valid JSON", id="no number"),
         pytest.param(with_extra(b"9" * 5000), "not valid JSON", id="long integer"),
         pytest.param(with_extra(b"[" * 128 + b"]" * 128), "deeper than 128", id="deep"),
         pytest.param(b"[" * 5000, "deeper than 128", id="open brackets"),
-        pytest.param(with_extra(b"[" + b"0," * 500_000 + b"0]"), "500,000", id="many values"),
-        pytest.param(b'""' * 1_100_000, "500,000", id="many strings"),
+        pytest.param(with_extra(b"[" + b"0," * 300_000 + b"0]"), "300,000", id="many values"),
+        pytest.param(b'""' * 700_000, "300,000", id="many strings"),
+        pytest.param(with_extra(b"[" + b"{}," * 25_000 + b"0]"), "25,000", id="many objects"),
         pytest.param(b'"' + b'\\"' * 500_000, "not valid JSON", id="endless string"),
     ],
 )
@@ -57,6 +64,12 @@ async def test_an_odd_but_valid_body_is_served(api, data):
     assert (status, reply["choices"][0]["message"]["content"]) == (200, "OK.")
 
 
+@given(st.lists(st.sampled_from([r"\ud83d", r"\uDE00", r"\u00e9", "\\\\", "ud83d", "\u4f60"])))
+def test_half_a_surrogate_pair_is_replaced_and_nothing_else(pieces):
+    text = '{"text": "' + "".join(pieces) + '"}'
+    assert body._parse(bytearray(text.encode()), Part).text == clean(json.loads(text)["text"])
+
+
 async def test_a_body_that_never_arrives_is_given_up_on(api, monkeypatch):
     monkeypatch.setattr(body, "UPLOAD_SECONDS", 0.01)
     reader, writer = await asyncio.open_connection(api.http.host, api.http.port)
@@ -75,6 +88,43 @@ async def test_the_size_limit_holds_before_and_after_decompression(api):
     for data, headers in ((large, {}), (gzip.compress(large, 1), {"Content-Encoding": "gzip"})):
         status, reply = await send(api, data, **headers)
         assert (status, reply["error"]["code"]) == (413, "request_too_large")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        pytest.param("x" * (body.MAX_BODY_BYTES * 2 // 3), id="bytes"),
+        pytest.param([0] * (body.MAX_VALUES * 2 // 3), id="values"),
+        pytest.param([{}] * (body.MAX_OBJECTS * 2 // 3), id="objects"),
+    ],
+)
+async def test_the_requests_in_progress_share_the_limits(api, extra):
+    large = with_extra(json.dumps(extra).encode())
+    api.script.prefill_seconds = 1000
+    first = asyncio.create_task(send(api, large))
+    await api.until(state="reading")
+    response = await api.http.post(CHAT, data=io.BytesIO(large))
+    assert (response.status, response.headers["Retry-After"]) == (429, "5")
+    assert (await api.post("/v1/messages/count_tokens", messages=HI))["input_tokens"]
+    api.script.prefill_seconds = 0
+    first.cancel()
+    await api.until(cancelled=1)
+    assert (await send(api, large))[0] == 200
+    assert not body._shares
+
+
+async def test_an_upload_counts_for_what_it_has_sent_until_its_client_leaves(api):
+    large = with_extra(b'"' + b"x" * (body.MAX_BODY_BYTES * 2 // 3) + b'"')
+    _, writer = await asyncio.open_connection(api.http.host, api.http.port)
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(large)}\r\n\r\n"
+    writer.write(head.encode())
+    await eventually(lambda: body._shares)
+    assert (await send(api, large))[0] == 200
+    writer.write(large[:-1])
+    await eventually(lambda: sum(body._shares.values()) > 0.5)
+    assert (await send(api, large))[0] == 429
+    writer.close()
+    await eventually(lambda: not body._shares)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +199,7 @@ async def test_a_bug_is_a_500_that_shows_nothing_of_itself(api, monkeypatch):
     ],
 )
 async def test_too_many_messages_are_refused(api, path, field):
-    body = {field: [{"role": "user", "content": "a"}] * 20_001, "max_tokens": 1}
+    body = {field: [{"role": "user", "content": "a"}] * 10_001, "max_tokens": 1}
     response = await api.http.post(path, json=body)
     assert response.status == 400
-    assert "at most 20000" in (await response.json())["error"]["message"]
+    assert "at most 10000" in (await response.json())["error"]["message"]

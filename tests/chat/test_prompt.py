@@ -229,13 +229,27 @@ async def test_the_context_is_used_to_its_last_token(serve):
     assert await ask.chat.count_tokens(request("x" * 5000)) == framing + 5000
 
 
+async def test_megabytes_of_text_are_refused_before_they_are_copied(qwen, monkeypatch):
+    monkeypatch.delattr(Codec, "quote")
+    text = "x" * (3 << 20)
+    for given in (
+        {"messages": text},
+        {"messages": [Message("assistant", tool_calls=(ToolCall("1", "f", text),))]},
+        {"tools": (Tool("f", None, {"properties": {text: {}}}),)},
+        {"prompt": "a", "suffix": text},
+    ):
+        with pytest.raises(RequestError, match=r"resulted in about 786\d{3} tokens") as caught:
+            await qwen(**given)
+        assert caught.value.code == "context_length_exceeded"
+
+
 async def test_a_huge_prompt_is_refused_before_most_of_it_is_read(qwen, monkeypatch):
     read, encode = [], Tokenizer.encode
     monkeypatch.setattr(
         Tokenizer, "encode", lambda self, text, after=None: read.append(text) or encode(self, text)
     )
-    for huge in (request("x" * 5_000_000), request(prompt="x" * 5_000_000)):
-        with pytest.raises(RequestError, match=r"is 16384 tokens.* about 49\d{5} tokens"):
+    for huge in (request("x" * 2_000_000), request(prompt="x" * 2_000_000)):
+        with pytest.raises(RequestError, match=r"is 16384 tokens.* about 19\d{5} tokens"):
             await qwen.chat.start(huge)
     with pytest.raises(RequestError, match="maximum context length"):
         await qwen([user("x")] * 100_000)

@@ -1,7 +1,9 @@
 """Text, stop strings, limits, sampling defaults, raw completions and the stream of events."""
 
 import asyncio
+import gc
 import itertools
+import weakref
 
 import pytest
 from hypothesis import given
@@ -188,3 +190,18 @@ async def test_a_failure_is_raised_from_the_stream(qwen):
     with pytest.raises(UnavailableError):
         async for event in generation:
             assert isinstance(event, Progress)
+
+
+async def test_a_finished_request_is_freed_without_the_cycle_collector(qwen):
+    qwen.script.prefill_seconds = 1000
+    gc.disable()
+    try:
+        generation = await qwen.chat.start(request(prompt="Hi"))
+        generation.cancel()
+        assert Answer([event async for event in generation]).finish == "cancelled"
+        freed = weakref.ref(generation)
+        del generation
+        qwen.script.jobs.clear()
+        await asyncio.to_thread(wait_until, lambda: freed() is None)
+    finally:
+        gc.enable()
