@@ -180,6 +180,18 @@ def test_compaction_is_offered_near_the_limit(daemon):
     assert "We spoke of animals." in daemon.prompts[-2] and "aardvark" not in daemon.prompts[-2]
 
 
+def test_files_wait_for_a_question_that_is_accepted(daemon, tmp_path):
+    (tmp_path / "notes.txt").write_text("quokka")
+    with terminal("chat", "--file", str(tmp_path / "notes.txt")) as screen:
+        screen.enter("~" * 2100)
+        screen.until(lambda: screen.text.count("goes with your next question") == 2)
+        for line in ("shorter", "and again", "/quit"):
+            screen.enter(line)
+        assert screen.exit_code() == 0
+    first, second = (turn["content"] for turn in latest(daemon)["messages"][::2])
+    assert first.startswith("shorter") and "quokka" in first and second == "and again"
+
+
 def test_a_crash_in_mid_reply_loses_neither_the_question_nor_earlier_turns(home):
     with start(home) as daemon:
         daemon.script(replies=["Hello.", COUNTING], token_seconds=0.02)

@@ -65,6 +65,7 @@ def chat(
         options = {"seed": seed, "max_tokens": max_tokens}
         session = Session(client, default_model(client), system, options)
         session.mode = "think-code" if think_code else "think" if think else None
+        session.attached = attached
         if resume:
             session.open_latest()
         if model:
@@ -72,8 +73,8 @@ def chat(
         if interactive:
             from samosad.cli.chat.interactive import Interactive
 
-            return Interactive(session, attached).run()
-        ending = session.ask(inputs.join(asked, attached))
+            return Interactive(session).run()
+        ending = session.ask(asked)
         if os.isatty(2) and session.fetch()["nearly_full"]:
             note("The context is nearly full. Run `samosad chat --continue`, then /compact.")
     except KeyboardInterrupt:

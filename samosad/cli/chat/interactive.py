@@ -17,7 +17,7 @@ from rich.text import Text
 
 from samosad.cli.chat.client import CONVERSATIONS, DaemonError, Json
 from samosad.cli.chat.display import console, note, print_markdown
-from samosad.cli.chat.inputs import inert, join
+from samosad.cli.chat.inputs import inert
 from samosad.cli.chat.session import Session
 from samosad.errors import SamosadError
 
@@ -41,10 +41,9 @@ COMMANDS = {
 
 
 class Interactive:
-    def __init__(self, session: Session, attached: str):
+    def __init__(self, session: Session):
         self.session = session
         self.client = session.client
-        self.attached = attached  # files for the first question
         self.listed: list[Json] = []
         self.declined: str | None = None  # the conversation that the user chose not to compact
 
@@ -66,6 +65,8 @@ class Interactive:
         if self.session.id:
             self._recap()
         while True:
+            if self.session.attached:
+                note("What --file added goes with your next question.")
             print()
             try:
                 self._handle(editor.prompt())
@@ -88,8 +89,7 @@ class Interactive:
             action: Callable[[str], None] = getattr(self, f"do_{name}")
             action(command[2] or "")
         elif line.strip():
-            question, self.attached = join(line, self.attached), ""
-            self._ask(question)
+            self._ask(line)
 
     def _ask(self, question: str | None, replaces: int | None = None) -> None:
         print()

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from samosad.cli.chat import display
 from samosad.cli.chat.client import CONVERSATIONS, Client, DaemonError, Json
-from samosad.cli.chat.inputs import inert
+from samosad.cli.chat.inputs import inert, join
 from samosad.errors import SamosadError
 from samosad.models import catalogue, store
 
@@ -20,6 +20,7 @@ class Session:
         self.options = options
         self.id: str | None = None  # None until the first question is asked
         self.mode: str | None = None  # None leaves it to the daemon's setting
+        self.attached = ""  # files that go with each question, until one is accepted
 
     @property
     def path(self) -> str:
@@ -69,7 +70,7 @@ class Session:
         if fresh:
             self.id = self.client.call("POST", CONVERSATIONS, {"system": self.system})["id"]
         body = self.options | {
-            "question": question,
+            "question": None if question is None else join(question, self.attached),
             "replaces": replaces,
             "model": self.model + (f":{self.mode}" if self.mode not in (None, "direct") else ""),
             "reasoning_effort": "none" if self.mode == "direct" else None,
@@ -82,6 +83,8 @@ class Session:
                 if fresh:  # refused, so the conversation is empty
                     self.delete()
                 raise
+            if question is not None:
+                self.attached = ""
             try:
                 return display.show(chain([first], chunks))
             except KeyboardInterrupt:
