@@ -41,7 +41,7 @@ def convert(
     directory, out = expanded(directory), expanded(out)
     if out.is_dir():
         raise ModelError(f"{out} is a directory. Name the file to write, as in {out / 'NAME.gguf'}")
-    if out.exists():
+    if out.exists() or out.is_symlink():
         raise ModelError(f"{out} already exists. Delete it or choose another name.")
     display = bars.Progress(
         "Converting",

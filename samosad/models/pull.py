@@ -148,9 +148,9 @@ def _from_address(name: str) -> _Order:
     if address is None:
         names = ", ".join(entry.name for entry in catalogue.ENTRIES)
         raise ModelError(f"{name!r} is not OWNER/REPO, nor one of the catalogue's: {names}.")
-    repo = address["repo"]
-    files = hub.list_files(repo, address["revision"] or "main")
-    title = repo.partition("/")[2].lower().removesuffix("-gguf")
+    repo, revision = address["repo"], unquote(address["revision"] or "main")
+    files = hub.list_files(repo, revision)
+    owner, _, title = repo.lower().removesuffix("-gguf").partition("/")
     tag = address["tag"] or unquote(address["file"] or "") or None
 
     if choices := [file for file in files if store.is_model(file.name)]:
@@ -172,7 +172,12 @@ def _from_address(name: str) -> _Order:
             f"{repo} has no GGUF files. Pull it without a tag to get {CONVERTED_TYPE}, "
             "or download it and use: samosad convert"
         )
-    return _Order(f"{title}-{CONVERTED_TYPE}", checkpoint, convert=True)
+    if revision == "main" and (entry := catalogue.lookup(repo)):
+        return _from_catalogue(entry)
+    # A converted file has no published hash to tell it from a namesake, so its id does that.
+    origin = [owner, title] if revision == "main" else [owner, title, revision]
+    id = re.sub(r"[^\w.-]", "-", "--".join(origin).lower())
+    return _Order(f"{id}-{CONVERTED_TYPE}", checkpoint, convert=True)
 
 
 def _checkpoint(files: "Sequence[RemoteFile]") -> "list[RemoteFile]":
@@ -222,10 +227,16 @@ def _install(order: _Order, folder: Path, models: Path, report: OnProgress) -> N
         from samosad.models.convert import convert
 
         result = folder / f"{order.id}.gguf"
+        result.unlink(missing_ok=True)  # of a pull that was stopped at its very end
         convert(folder, result, CONVERTED_TYPE, functools.partial(report, "converting"))
         made = [(result, result.name)]
     else:
         made = [(folder / f.name, store.renamed(f.name, order.id)) for f in order.files]
+    if all((models / name).exists() for _, name in made):
+        raise ModelError(
+            f"{models / made[0][1]} has appeared meanwhile, and was left alone. "
+            "Move it away, then pull again to finish."
+        )
     digests = {file.name: file.digest for file in order.files if len(file.digest) == 64}
     for path, name in reversed(made):  # a model counts as installed once its first part is there
         digest = digests.get(path.name) or _sha256(path)

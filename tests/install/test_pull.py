@@ -13,6 +13,7 @@ from samosad.models import catalogue, store
 from samosad.models import hub as transfers
 from samosad.models.model import open_model
 from samosad.models.pull import PullCancelledError, pull
+from tests.support import hub as mock_hub
 from tests.support.command import samosad
 from tests.support.hub import COMMIT, REPO, running_hub
 from tests.support.models import tiny_model
@@ -178,10 +179,39 @@ def checkpoint(hub):
 def test_a_checkpoint_is_converted_and_then_dropped(home, hub, checkpoint):
     steps = set()
     model = pull(home, REPO, lambda step, *_: steps.add(step))
-    assert (model.id, steps) == ("tiny-q8_0", {"downloading", "converting"})
+    assert (model.id, steps) == ("someone--tiny-q8_0", {"downloading", "converting"})
     assert open_model(model.path).architecture
     assert "pytorch_model.bin" not in dict(hub.downloads)
     assert store.unfinished(home) == {}
+
+
+def test_checkpoints_of_one_name_are_told_apart(home, hub, checkpoint, monkeypatch):
+    first = pull(home, REPO)
+    assert pull(home, f"hf.co/{REPO}/tree/main") == first
+    assert pull(home, f"hf.co/{REPO}/tree/refs%2Fpr%2F1").id == "someone--tiny--refs-pr-1-q8_0"
+    monkeypatch.setattr(mock_hub, "REPO", "Other/Tiny-GGUF")
+    assert pull(home, "Other/Tiny-GGUF").id == "other--tiny-q8_0"
+    assert len(store.installed(home)) == 3
+
+
+def test_the_address_of_a_catalogue_s_checkpoint_gets_its_id(home, hub, checkpoint, monkeypatch):
+    weights = checkpoint["model.safetensors"]
+    pinned = "model.safetensors", len(weights), hashlib.sha256(weights).hexdigest()
+    entry = catalogue.Entry("tiny", "tiny-q8_0", "", REPO, COMMIT, *pinned, 0)
+    monkeypatch.setattr(catalogue, "ENTRIES", (entry,))
+    assert pull(home, f"https://huggingface.co/{REPO}").id == entry.id
+
+
+def test_a_file_that_appears_during_a_pull_is_kept(home, hub, checkpoint):
+    mine = home / "models/someone--tiny-q8_0.gguf"
+    hub.files["tokenizer.model"] = DATA  # so that the download is worth keeping
+    with pytest.raises(ModelError, match="has appeared meanwhile"):
+        pull(home, REPO, lambda *_: mine.write_text("mine"))
+    assert mine.read_text() == "mine"
+    mine.unlink()
+    hub.downloads.clear()
+    assert open_model(pull(home, REPO).path).architecture == "granitemoe"
+    assert hub.downloads == []
 
 
 def test_a_conversion_resumes_without_asking_for_its_space_again(

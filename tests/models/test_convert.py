@@ -144,8 +144,7 @@ def test_flat_and_extreme_groups(kind, value):
 
 
 def test_shards_and_other_float_types(tmp_path, checkpoint):
-    convert(checkpoint, tmp_path / "out.gguf")
-    whole = (tmp_path / "out.gguf").read_bytes()
+    whole, _ = finish(checkpoint, tmp_path / "out.gguf")
     tensors = read_tensors(checkpoint / "model.safetensors")
     tensors["model.language_model.norm.weight"] = tensors[
         "model.language_model.norm.weight"
@@ -193,6 +192,17 @@ def finish(directory, out):
     content = out.read_bytes()
     out.unlink()
     return content, shares[0]
+
+
+def test_a_file_that_appears_meanwhile_is_kept_and_so_is_the_work(tmp_path):
+    out = tmp_path / "out.gguf"
+    whole, _ = finish(QWEN36, out)
+    with pytest.raises(ModelError, match="has appeared meanwhile"):
+        convert(QWEN36, out, None, lambda *_: out.write_text("mine"))
+    assert out.read_text() == "mine"
+    out.unlink()
+    convert(QWEN36, out, None, lambda *_: pytest.fail("nothing was left to convert"))
+    assert out.read_bytes() == whole
 
 
 def test_an_interrupted_conversion_resumes(tmp_path):

@@ -57,6 +57,13 @@ class Partial:
 
     def finish(self) -> None:
         os.fsync(self._file.fileno())
+        try:
+            self.final.touch(exist_ok=False)  # claims the name, on exFAT too
+        except FileExistsError:
+            raise ModelError(
+                f"{self.final} has appeared meanwhile, and was left alone. "
+                "Move it away, then run the same command to finish."
+            ) from None
         self._state.unlink()
         self.path.replace(self.final)
         self._file.close()
