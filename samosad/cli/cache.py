@@ -34,8 +34,9 @@ def show(context: typer.Context, as_json: Json = False) -> None:
     print(f"{report['path']}: {format_size(report['bytes'])} of {format_size(chosen.cache_quota)}")
     for model in report["models"]:
         name = model["model"] if model["model"].isprintable() else ascii(model["model"])
+        count = model["checkpoints"]
         print(
-            f"  {name}: {model['checkpoints']} checkpoints, the longest of "
+            f"  {name}: {count} checkpoint{'s' * (count != 1)}, the longest of "
             f"{model['longest_tokens']:,} tokens, {format_size(model['bytes'])}, "
             f"last used {model['last_used'].replace('T', ' ')}"
         )

@@ -37,7 +37,7 @@ def start(flags: Flags) -> None:
             if not flags.items() <= daemon.flags.items():
                 raise SamosadError("It has other settings. To apply these flags: samosad restart")
         else:
-            announce(home, launch(home, flags))
+            announce(launch(home, flags))
 
 
 def stop() -> None:
@@ -58,7 +58,7 @@ def restart(flags: Flags) -> None:
         check(home, flags)  # a mistake must not cost the daemon that works
         halt(home)
         try:
-            announce(home, launch(home, flags))
+            announce(launch(home, flags))
         except SamosadError:
             if old and flags != kept:
                 with suppress(SamosadError):
@@ -106,12 +106,14 @@ def check(home: Path, flags: Flags) -> None:
     chosen = settings.load(home=home, **flags)
     if chosen.model:
         store.require(home, chosen.model)
-    for message in settings.unknown_variables():
-        print(message, file=sys.stderr)
 
 
 def launch(home: Path, flags: Flags) -> Instance:
+    from samosad.settings import unknown_variables
+
     check(home, flags)
+    for message in unknown_variables():
+        print(message, file=sys.stderr)
     handover.send(home, flags)
     log = handover.LogWatch(home)
     manager = managers.installed_for(home)
@@ -126,12 +128,11 @@ def launch(home: Path, flags: Flags) -> Instance:
         raise SamosadError(log.refusal() or f"{error}{log.last_words()}") from None
 
 
-def announce(home: Path, daemon: Instance) -> None:
-    from samosad.models import store
-
+def announce(daemon: Instance) -> None:
+    """A daemon also starts when it has no model that can run, so say why it has none."""
     print(f"samosad is running at {daemon.url}")
-    if "model" not in daemon.flags and not store.installed(home):
-        print("No model is installed yet. Get one with: samosad pull")
+    if error := (daemon.get("/v1/models/default", START_SECONDS) or {}).get("error"):
+        print(error["message"])
 
 
 def halt(home: Path) -> bool:

@@ -34,7 +34,7 @@ def install() -> None:
             manager.remove()
             raise
         print(f"Installed {manager.file}")
-        control.announce(home, control.launch(home, {}))
+        control.announce(control.launch(home, {}))
     if advice := manager.advice():
         print(advice)
 

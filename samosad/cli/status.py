@@ -31,7 +31,7 @@ def describe(report: dict[str, Any]) -> str:
     budget = f" of a budget of {format_size(memory['budget'])}" if memory["budget"] else ""
     rows = {
         "State": f"{report['state']}, up {_uptime(report['uptime_seconds'])}",
-        "Error": report["error"],
+        "Last error": report["error"],
         "Model": _model(report),
         "Queue": f"{report['queued']} of {report['queue_size']} waiting",
         "Speed": _speed(report),

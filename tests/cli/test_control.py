@@ -53,6 +53,14 @@ def test_start_and_stop_can_be_repeated(home, model):
     assert log.index("listening") < log.index("stopping")
 
 
+def test_a_start_says_why_no_model_can_run_and_warns_once(home, model, monkeypatch):
+    monkeypatch.setenv("SAMOSAD_TREADS", "1")
+    result = samosad("restart", "--memory", "10M")
+    assert result.returncode == 0
+    assert "but the memory setting is 10 MiB" in result.stdout
+    assert result.stderr.count("Did you mean SAMOSAD_THREADS?") == 1
+
+
 @pytest.mark.parametrize(("command", "flags"), [("start", {}), ("restart", {"memory": "1G"})])
 def test_after_kill_9(command, flags, home):
     samosad("start", "--memory", "1G")
