@@ -10,8 +10,10 @@ import typer
 from samosad.cli.options import Json, Threads, complete_model
 from samosad.errors import SamosadError
 from samosad.home import expanded
+from samosad.units import parse_tokens
 
 MAX_TEXT_BYTES = 64 << 20
+LEAST_WINDOW = 4
 
 
 def evaluate(
@@ -30,7 +32,7 @@ def evaluate(
             autocompletion=complete_model,
         ),
     ] = None,
-    context: Annotated[int, typer.Option(metavar="N", min=4, help="Tokens in a window.")] = 512,
+    context: Annotated[str, typer.Option(metavar="N", help="Tokens in a window.")] = "512",
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -45,6 +47,7 @@ def evaluate(
     from samosad.runtime.machine import Machine
     from samosad.runtime.plan import LEAST_RESERVE
 
+    window = _window(context)
     settings, machine = configuration.load(threads=threads), Machine()
 
     def opened(name: str) -> Model:
@@ -58,7 +61,7 @@ def evaluate(
             opened(model),
             _read(expanded(text)),
             opened(reference) if reference else None,
-            window=context,
+            window=window,
             threads=settings.threads or machine.threads(settings.fast),
             memory=machine.available() - LEAST_RESERVE,
             on_progress=lambda done, total: display.update(task, completed=done, total=total),
@@ -72,6 +75,16 @@ def evaluate(
         print(f"Reference perplexity  {scores.reference_perplexity:.4f}")
         print(f"KL divergence         {scores.kl_divergence:.6f}")
         print(f"Top-1 agreement       {scores.top1_agreement:.2%}")
+
+
+def _window(text: str) -> int:
+    try:
+        tokens = parse_tokens(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--context") from None
+    if tokens < LEAST_WINDOW:
+        raise typer.BadParameter(f"the least is {LEAST_WINDOW}", param_hint="--context")
+    return tokens
 
 
 def _read(path: Path) -> str:

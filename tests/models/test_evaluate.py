@@ -75,6 +75,13 @@ def test_bad_text_is_refused(tmp_path, content, cause):
     assert cause in str(run(tiny_model(tmp_path), tmp_path / "text").exception)
 
 
+def test_the_window_is_typed_like_any_context(tmp_path):
+    model, text = tiny_model(tmp_path), tmp_path / "text"
+    text.write_text(TEXT)
+    assert json.loads(run(model, text, "--context", "1K", "--json").stdout)["tokens"] == 511
+    assert [run(model, text, "--context", size).exit_code for size in ("3", "big")] == [2, 2]
+
+
 def test_a_reference_with_another_vocabulary_is_refused(tmp_path):
     other = tiny_model(tmp_path, name="other", control=["<|more|>"])
     result = run(tiny_model(tmp_path), ROOT / "LICENSE", "--reference", other)
