@@ -1,6 +1,7 @@
 /* Attention and the DeltaNet recurrence. A lane is one output, summed in ascending order. */
 
 enum { QUERIES = LANES == 8 ? 6 : 4 }; /* of a tile: as many as the registers hold */
+enum { PREFETCH_BYTES = 3072 };
 
 /* out[r] += sum over i < count of factors[r][i] * strip[i], for a strip of 16 halves a step. */
 INLINE void weigh_tile(int rows, float *const *out, int out_at, bool fresh,

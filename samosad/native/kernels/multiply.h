@@ -7,9 +7,9 @@
  * how many tokens go together. A float format is one fma for each column, in ascending order. */
 
 enum {
-    PANELS = 2,           /* of a tile */
-    TOKENS = 4,           /* of a tile */
-    PREFETCH_BYTES = 3072 /* how far a single token's pass reads ahead */
+    PANELS = 2, /* of a tile */
+    TOKENS = 4, /* of a tile */
+    STREAMS = 2 /* places that a single token's pass reads in turn: a core gets more from two */
 };
 
 /* How many of a group's words are summed before they are scaled: those that share a scale, as
@@ -71,34 +71,48 @@ INLINE vf add_block(sd_format f, vf y, vi total, const header *h, const sd_span 
     return f.has_min ? v_fma(v_float(mins), h->m * scale, y) : y;
 }
 
+/* A block's words are not read in order, so a whole one must be on its way. Much more than that
+ * only fills the core's queue of misses. */
+INLINE int read_ahead(sd_format f) { return f.bytes * LANES > 896 ? f.bytes * LANES : 896; }
+
 INLINE void multiply_group(sd_format f, const uint8_t *block, const header *h, int g,
                            const sd_span *x, int first, vi total[TOKENS][PANELS]) {
     const int share = f.bytes * LANES / (f.values / 32);
     group w;
-    prefetch(block, PREFETCH_BYTES + (size_t)(g * share), share);
+    prefetch(block, (size_t)(read_ahead(f) + g * share), share);
     unpack_group(f, block, h, g, &w);
     dot_group(f, 1, 1, &w, &x, first + g, total);
+    v_finish(&total[0][0]); /* or the compiler gathers the prefetches into bursts, which stall */
 }
 
-/* One token: the weights go straight from memory through registers. */
-INLINE vf multiply_panel(sd_format f, const uint8_t *block, int cols, const sd_span *spans) {
-    const int groups = f.values / 32;
-    vf y = {0};
-    for (unsigned at = 0; at < (unsigned)cols / 32; at += (unsigned)groups) {
-        const sd_span *x = spans + at / 8;
-        const int first = f.sub ? 0 : (int)(at % 8);
-        vi total[TOKENS][PANELS] = {{{0}}};
-        header h;
-        unpack_header(f, block, &h);
-        if (has_grid(f)) { /* unrolled, these outgrow the CPU's cache of decoded instructions */
-            ROLLED for (int g = 0; g < 8; g++) multiply_group(f, block, &h, g, x, first, total);
-        } else {
-            UNROLL for (int g = 0; g < groups; g++) multiply_group(f, block, &h, g, x, first, total);
-        }
-        y = add_block(f, y, total[0][0], &h, x, first);
-        block += f.bytes * LANES;
+INLINE vf multiply_block(sd_format f, vf y, const uint8_t *block, const sd_span *x, int first) {
+    vi total[TOKENS][PANELS] = {{{0}}};
+    header h;
+    unpack_header(f, block, &h);
+    if (has_grid(f)) { /* unrolled, these outgrow the CPU's cache of decoded instructions */
+        ROLLED for (int g = 0; g < 8; g++) multiply_group(f, block, &h, g, x, first, total);
+    } else {
+        UNROLL for (int g = 0; g < f.values / 32; g++) multiply_group(f, block, &h, g, x, first, total);
     }
-    return y;
+    return add_block(f, y, total[0][0], &h, x, first);
+}
+
+/* One token: the weights go straight from memory through registers. Each stream has its share of
+ * the rows. */
+INLINE void multiply_single(sd_format f, const uint8_t *block, int rows, int cols,
+                            const sd_span *spans, float *y) {
+    const int share = rows / STREAMS;
+    const size_t apart = (size_t)share * (size_t)(cols / f.values * f.bytes);
+    UNROLL for (size_t s = 0; s < STREAMS; s++) prefetch(block, s * apart, read_ahead(f));
+    for (int r = 0; r < share; r += LANES) {
+        vf sums[STREAMS] = {{0}};
+        for (unsigned at = 0; at < (unsigned)cols / 32; at += (unsigned)f.values / 32) {
+            ROLLED for (size_t s = 0; s < STREAMS; s++) sums[s] =
+                multiply_block(f, sums[s], block + s * apart, spans + at / 8, f.sub ? 0 : (int)(at % 8));
+            block += f.bytes * LANES;
+        }
+        UNROLL for (int s = 0; s < STREAMS; s++) v_store(y + s * share + r, sums[s]);
+    }
 }
 
 /* A span of PANELS panels, unpacked once for all the tokens of a batch. */
@@ -139,9 +153,7 @@ INLINE void multiply_quantized(sd_format f, const uint8_t *weights, int rows, in
                                const void *const *x, float *const *y, int row, int tokens) {
     const size_t panel_bytes = (size_t)(cols / f.values * f.bytes) * LANES;
     if (tokens == 1) {
-        prefetch(weights, 0, PREFETCH_BYTES);
-        for (int r = 0; r < rows; r += LANES, weights += panel_bytes)
-            v_store(y[0] + row + r, multiply_panel(for_single_token(f), weights, cols, x[0]));
+        multiply_single(for_single_token(f), weights, rows, cols, x[0], y[0] + row);
         return;
     }
     for (int r = 0; r < rows; r += PANELS * LANES, weights += PANELS * panel_bytes) {

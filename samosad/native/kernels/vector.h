@@ -10,6 +10,7 @@
  *   v_scale, v_pair         signed bytes of a lane as v_widen's scale, or as two 16-bit values
  *   v_dot, v_widen          sums of 4 byte products in a lane; then total + scale * that sum
  *   v_dot16                 adds a lane's two 16-bit products
+ *   v_finish                asks that no later work be scheduled before a value is ready
  *   v_interleave            4 words of each of LANES rows, word by word
  *
  * and says through DOT how far its byte products go. Plain arithmetic is the compiler's. */

@@ -1,5 +1,7 @@
 /* The parts of the vector layer that need no special instruction. */
 
+INLINE void v_finish(vi *v) { (void)v; }
+
 INLINE vf v_splat(float x) { return x - (vf){0}; }
 
 INLINE vu v_splat_word(const void *from) {

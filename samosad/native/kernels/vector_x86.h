@@ -7,8 +7,10 @@
 /* Keeps the compiler from regrouping a chain of sums, which would spill every product. */
 #ifdef SD_EMULATE
 #define PIN(v) (void)(v)
+INLINE void v_finish(vi *v) { (void)v; }
 #else
 #define PIN(v) __asm__("" : "+v"(v))
+INLINE void v_finish(vi *v) { __asm__ volatile("" : "+v"(*v) : : "memory"); }
 #endif
 
 INLINE vf v_splat(float x) { return (vf)_mm256_set1_ps(x); }
@@ -104,7 +106,11 @@ INLINE vi v_dot_signed(vi sum, vu w, vu x, bool first) {
     return v_dot(sum, (vu)_mm256_abs_epi8(M(w)), (vu)_mm256_sign_epi8(M(x), M(w)), first);
 }
 
-INLINE vi v_widen(vi total, vi part, vi scale) { return v_dot16(total, (vu)part, (vu)scale); }
+INLINE vi v_widen(vi total, vi part, vi scale) {
+    total = v_dot16(total, (vu)part, (vu)scale);
+    PIN(total);
+    return total;
+}
 
 /* Bytes 0 and 2, and 1 and 3, of each lane as 16-bit values. */
 INLINE void v_split(vu bytes, vu *even, vu *odd) {
