@@ -46,19 +46,25 @@ def _nodes(node: Any, skipped: Collection[str] = ()) -> Iterator[Schema]:
                 yield from _nodes(inner, skipped)
 
 
-def _can_end(node: Any, doubted: Collection[str]) -> bool:
-    """Whether some value fits without going through one of these references."""
+def _can_end(node: Any, doubted: Collection[str], outer: Any = None) -> bool:
+    """Whether some value fits without going through one of these references.
+
+    `outer` is the `type` of the schema that this one is a branch of.
+    """
     if not isinstance(node, Mapping):
         return node is not False
-    kinds = listing(node, "type") or [node.get("type")]
-    # Of each group one member must be able to end, and a member is all of its schemas.
-    groups = [
-        [listing(node, "allOf")],
-        [_held(node, kind) for kind in kinds],
-        *([[part] for part in listing(node, key)] for key in ("anyOf", "oneOf") if key in node),
-    ]
-    return str(node.get("$ref")) not in doubted and all(
-        any(all(_can_end(part, doubted) for part in member) for member in group) for group in groups
+    parts = listing(node, "allOf")
+    typed = (part for part in (node, *parts) if isinstance(part, Mapping) and "type" in part)
+    kinds = next((part["type"] for part in typed), outer)
+    unions = (listing(node, key) for key in ("anyOf", "oneOf") if key in node)
+    return (
+        str(node.get("$ref")) not in doubted
+        and all(_can_end(part, doubted, kinds) for part in parts)
+        and all(any(_can_end(part, doubted, kinds) for part in union) for union in unions)
+        and any(
+            all(_can_end(held, doubted) for held in _held(node, kind))
+            for kind in (kinds if isinstance(kinds, list) else [kinds])
+        )
     )
 
 

@@ -210,6 +210,7 @@ def holding(part):
         holding(NODE),
         holding({"$ref": "#/$defs/other"}),
         {"anyOf": [NODE, holding(NODE), False]},
+        {"allOf": [{"type": "object"}, {"properties": {"p": NODE}, "required": ["p"]}]},
         {"type": "array", "items": NODE, "minItems": 1},
         {"type": "array", "prefixItems": [SHORT, NODE], "minItems": 2},
         {"type": "object", "additionalProperties": NODE, "minProperties": 1},
