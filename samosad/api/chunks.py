@@ -19,12 +19,7 @@ from samosad.api.reply import (
 )
 from samosad.api.stream import sse
 from samosad.api.wire import Choices
-from samosad.chat.events import (
-    Event,
-    Finish,
-    Logprob,
-    Usage,
-)
+from samosad.chat.events import Event, Finish, Logprob, Usage
 from samosad.chat.session import Generation
 from samosad.runtime.job import Progress
 

@@ -73,7 +73,7 @@ class _StatusCollector(Collector):
         ):
             yield GaugeMetricFamily(f"samosad_{name}", text, float(value))
         for name, text, total in (
-            ("requests", "Requests that were queued.", counts.requests),
+            ("requests", "Requests that were queued and have ended.", counts.requests),
             ("requests_cancelled", "Requests that were cancelled.", counts.cancelled),
             ("requests_failed", "Requests that failed in the worker.", counts.failed),
             ("requests_rejected", "Requests that found the queue full.", counts.rejected),

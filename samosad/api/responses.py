@@ -130,7 +130,7 @@ class ResponsesFormat(BlockFormat):
             **self.started,
             "status": "incomplete" if cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
-            "output": [self._finished(index, choice) for index in range(len(choice.blocks))],
+            "output": self._output(choice),
             "usage": {
                 "input_tokens": usage.prompt_tokens,
                 "input_tokens_details": {
@@ -150,7 +150,7 @@ class ResponsesFormat(BlockFormat):
     def keep_alive(self, progress: Progress | None) -> str:
         # A client may take this for its snapshot, so it must hold the output so far.
         choice = self.reply.choices[0]
-        output = [self._finished(index, choice) for index in range(len(choice.blocks))]
+        output = self._output(choice)
         if output and not choice.finish:
             output[-1]["status"] = "in_progress"
         response = {**self.started, "output": output}
@@ -218,6 +218,9 @@ class ResponsesFormat(BlockFormat):
     def _id(self, index: int, block: Block) -> str:
         prefix = _ID_PREFIXES.get(self._type(block), "ctc")
         return f"{prefix}_{self.id}{index:02x}"
+
+    def _output(self, choice: Choice) -> list[OutputItem]:
+        return [self._finished(index, choice) for index in range(len(choice.blocks))]
 
     def _finished(self, index: int, choice: Choice) -> OutputItem:
         last = index == len(choice.blocks) - 1

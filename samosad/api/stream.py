@@ -82,6 +82,7 @@ class _Delivery:
         self.response = web.StreamResponse(headers=self.headers)
         self.written = time.monotonic()
         self.log_text = request.app[SETTINGS].log_text
+        self.gathers = self.log_text  # a long stream's logprobs would take much memory
         request[LOG_FIELDS].update(id=generation.id, model=generation.model)
 
     async def stream(self) -> web.StreamResponse:
@@ -109,6 +110,7 @@ class _Delivery:
 
     async def whole(self) -> web.StreamResponse:
         self.response.content_type = "application/json"
+        self.gathers = True
         while True:
             wait = KEEP_ALIVE_SECONDS if self.response.prepared else PADDING_AFTER_SECONDS
             try:
@@ -142,7 +144,8 @@ class _Delivery:
             return None
         if self.watch:
             self.watch(event)
-        self.reply.add(event)
+        if self.gathers:
+            self.reply.add(event)
         self._record(event)
         return event
 

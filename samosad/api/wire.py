@@ -117,7 +117,7 @@ class Generate(Wire):
             frequency_penalty=self.frequency_penalty,
             repetition_penalty=self.repetition_penalty,
             seed=None if self.seed is None else self.seed % 2**64,
-            stop=tuple(filter(None, stop)),
+            stop=tuple(stop),
             **rest,
         )
 

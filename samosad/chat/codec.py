@@ -124,6 +124,11 @@ class Codec:
             tokens += [self.tokenizer.special[part]] if index % 2 else spell(self.tokenizer, part)
         return tokens
 
+    def check_ids(self, tokens: Iterable[int], param: str) -> None:
+        size = len(self.tokenizer.vocabulary)
+        if not all(0 <= token < size for token in tokens):
+            raise RequestError(f"Token ids must be from 0 to {size - 1}.", param=param)
+
     def decode(self, tokens: Iterable[int]) -> str:
         return b"".join(map(self.tokenizer.token_bytes, tokens)).decode(errors="replace")
 

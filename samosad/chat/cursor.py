@@ -19,10 +19,10 @@ SPACE = re.compile(r"\s*")
 @functools.lru_cache(maxsize=64)
 def _finder(tags: tuple[str, ...]) -> re.Pattern[str]:
     """Matches a whole tag as group 1, or the start of one at the end of the text."""
-    starts = {re.escape(tag[:length]) for tag in tags for length in range(1, len(tag))}
-    firsts = re.escape("".join({tag[0] for tag in tags}))
     if not tags:
         return re.compile("(?!)")
+    starts = {re.escape(tag[:length]) for tag in tags for length in range(1, len(tag))}
+    firsts = re.escape("".join({tag[0] for tag in tags}))
     whole = "|".join(map(re.escape, tags))
     return re.compile(f"(?=[{firsts}])(?:({whole})|(?:{'|'.join(starts) or '(?!)'})\\Z)")
 

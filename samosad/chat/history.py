@@ -4,6 +4,7 @@ import os
 import secrets
 import sqlite3
 import time
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -138,7 +139,7 @@ class History:
 
     def ask(
         self, id: str, question: str | None, replaces: int | None, **columns: str | int
-    ) -> Conversation:
+    ) -> None:
         """Drop the turn `replaces` and all after it, then add the question."""
         with self._transaction() as db:
             title = _read(db, id).title or title_for(question or "")
@@ -146,7 +147,6 @@ class History:
             if question is not None:
                 _add(db, id, Turn("user", question))
             _update(db, "conversations", id, {"title": title, "updated": time.time(), **columns})
-            return _read(db, id)
 
     def save(self, id: str, turn: Turn, **columns: int) -> Turn:
         """Add a turn, or write more of one that is already stored."""
@@ -206,9 +206,11 @@ def title_for(question: str) -> str:
 def excerpt(text: str, query: str) -> str | None:
     """The text around the first match, ignoring case and the kind of white space."""
     text, query = " ".join(text.split()), " ".join(query.split())
-    at = text.casefold().find(query.casefold())
-    if at < 0:
+    folded = text.casefold()
+    if (at := folded.find(query.casefold())) < 0:
         return None
+    if len(folded) > len(text):  # some letters fold to several
+        at = bisect_right(range(len(text)), at, key=lambda end: len(text[: end + 1].casefold()))
     start, end = max(at - EXCERPT_MARGIN // 2, 0), at + len(query) + EXCERPT_MARGIN
     return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
 

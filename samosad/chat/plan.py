@@ -37,7 +37,7 @@ class Prepared:
 
 def prepare_text(request: TextRequest, served: Served) -> Prepared:
     options, codec = request.options, Codec(served.model.tokenizer)
-    _check_bias(options, codec.tokenizer)
+    codec.check_ids(options.logit_bias, "logit_bias")
     prompt = text_prompt(request, codec, served.context)
     echo = None
     if request.echo:
@@ -61,7 +61,7 @@ def prepare_chat(
 ) -> Prepared:
     options, tokenizer = request.options, served.model.tokenizer
     codec = Codec(tokenizer)
-    _check_bias(options, tokenizer)
+    codec.check_ids(options.logit_bias, "logit_bias")
     offered = _call_rules(request, dialect, tokenizer)
     rules = None if request.tool_choice == "none" else offered
     mode = effective_mode(request, dialect, settings)
@@ -118,14 +118,9 @@ def _limit(options: Options, size: int, context: int, param: str) -> int:
 def _budget(request: ChatRequest, settings: Settings, limit: int) -> int:
     if request.thinking_budget is not None:
         return request.thinking_budget
-    caps = [settings.thinking_budget, limit * 3 // 4 if limit >= _ROOMY else None]
-    return min(cap for cap in caps if cap)
-
-
-def _check_bias(options: Options, tokenizer: Tokenizer) -> None:
-    size = len(tokenizer.vocabulary)
-    if not all(0 <= token < size for token in options.logit_bias):
-        raise RequestError(f"Token ids must be from 0 to {size - 1}.", param="logit_bias")
+    if limit < _ROOMY:
+        return settings.thinking_budget
+    return min(settings.thinking_budget, limit * 3 // 4)
 
 
 def _call_rules(request: ChatRequest, dialect: Dialect, tokenizer: Tokenizer) -> CallRules | None:

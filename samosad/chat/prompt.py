@@ -130,10 +130,7 @@ def text_prompt(request: TextRequest, codec: Codec, context: int) -> list[int]:
     check_length(request, context, "prompt")
     if not isinstance(request.prompt, str):
         tokens = list(request.prompt)
-        if tokens and not 0 <= min(tokens) <= max(tokens) < len(tokenizer.vocabulary):
-            raise RequestError(
-                f"Token ids must be from 0 to {len(tokenizer.vocabulary) - 1}.", param="prompt"
-            )
+        codec.check_ids(tokens, "prompt")
     else:
         text = codec.quote(request.prompt) if request.suffix else clean(request.prompt)
         tokens = codec.encode_within(text, context, "prompt")

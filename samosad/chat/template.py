@@ -1,6 +1,5 @@
 """Chat templates: Jinja in a sandbox, set up as the transformers library sets it up."""
 
-import functools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -52,7 +51,6 @@ def _now(pattern: str) -> str:
 Render = Callable[[Mapping[str, Any]], str]
 
 
-@functools.lru_cache(maxsize=8)
 def compile_template(source: str) -> Render:
     """The template as a function of its variables, which raises RequestError if it refuses."""
     environment = sandbox.ImmutableSandboxedEnvironment(

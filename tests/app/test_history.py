@@ -89,6 +89,9 @@ def test_an_excerpt_shows_the_match(history):
     converse(history, "Question", "before " * 50 + "needle" + " after" * 50)
     (heading,) = history.search("NEEDLE")
     assert heading.excerpt == "…efore before before needle after after after after after after aft…"
+    converse(history, "Question", "Straße " * 200 + "nadel" + " after" * 50)
+    (heading,) = history.search("NADEL")
+    assert heading.excerpt.startswith("…traße Straße Straße nadel after")
 
 
 @pytest.mark.parametrize(

@@ -232,14 +232,14 @@ async def test_the_context_is_used_to_its_last_token(serve):
 async def test_megabytes_of_text_are_refused_before_they_are_copied(qwen, monkeypatch):
     monkeypatch.delattr(Codec, "quote")
     text = "x" * (3 << 20)
-    for given in (
+    for fields in (
         {"messages": text},
         {"messages": [Message("assistant", tool_calls=(ToolCall("1", "f", text),))]},
         {"tools": (Tool("f", None, {"properties": {text: {}}}),)},
         {"prompt": "a", "suffix": text},
     ):
         with pytest.raises(RequestError, match=r"resulted in about 786\d{3} tokens") as caught:
-            await qwen(**given)
+            await qwen(**fields)
         assert caught.value.code == "context_length_exceeded"
 
 
