@@ -24,8 +24,9 @@ run: .venv/.built
 	'  $(BIN)/samosad app' \
 	'  $(BIN)/samosad stop'
 
+# A process for each CPU, but each takes memory, and the longest file sets the pace anyway.
 test: .venv/.extra-test
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q -n logical --maxprocesses 6 --dist loadfile $(ARGS)
 
 # Downloads SmolLM2 and Granite (3 GB), and needs Chromium and Node 22.
 test-real: .venv/.extra-test
@@ -34,7 +35,7 @@ test-real: .venv/.extra-test
 
 # Needs the cross compiler, qemu and SIMDe that .ci/run installs.
 test-native:
-	$(MAKE) -j2 -C tests/native check
+	$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j2) -C tests/native check
 
 lint: .venv/.extra-test .venv/.extra-lint
 	$(BIN)/ruff check .

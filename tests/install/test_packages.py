@@ -29,27 +29,42 @@ def run(*words, **options):
     return result.stdout
 
 
+def wheel_from_sdist(source, tracked):
+    run(sys.executable, "-m", "build", "--outdir", source.parent, source)
+    [wheel] = source.parent.glob("*.whl")
+    wanted = {f"samosad/data/{n}" for n in tracked if n.startswith(("clients/", "service/"))}
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in wanted if "/." not in name} <= set(archive.namelist())
+    return wheel
+
+
+def git_url(source, tracked):
+    run("git", "init", cwd=source)
+    run("git", "add", "--force", *tracked, cwd=source)
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    run("git", *author, "commit", "--no-gpg-sign", "--message", "Test", cwd=source)
+    return f"git+{source.as_uri()}"
+
+
 @pytest.mark.real  # downloads every dependency, and compiles the engine
-def test_a_wheel_built_from_the_sdist_works_with_the_checkout_gone(tmp_path):
+@pytest.mark.parametrize(
+    "package", [wheel_from_sdist, pytest.param(git_url, marks=pytest.mark.slow)]
+)
+def test_an_installation_works_with_the_checkout_gone(tmp_path, monkeypatch, package):
+    monkeypatch.setenv("CPPFLAGS", "-DSD_SMALL_CODE")  # the same sources, compiled much sooner
     source, home = tmp_path / "source", tmp_path / "home"
     tracked = run("git", "ls-files", "-z", cwd=ROOT).strip("\0").split("\0")
     for name in tracked:
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, source / name)
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, source)
-    shutil.rmtree(source)
-
-    [wheel] = tmp_path.glob("*.whl")
-    wanted = {f"samosad/data/{n}" for n in tracked if n.startswith(("clients/", "service/"))}
-    with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in wanted if "/." not in name} <= set(archive.namelist())
 
     variables = os.environ | {"HOME": str(tmp_path), "SAMOSAD_HOME": str(home), "PYTHONPATH": ""}
     variables |= {
         "PYTHON": sys.executable,
         "PIP_CACHE_DIR": run(sys.executable, "-m", "pip", "cache", "dir").strip(),
     }
-    run(ROOT / "install.sh", wheel, env=variables)
+    run(ROOT / "install.sh", package(source, tracked), env=variables)
+    shutil.rmtree(source)
 
     def samosad(*words):
         return run(tmp_path / ".local/bin/samosad", *words, env=variables, cwd=home, input="")
