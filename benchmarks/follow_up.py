@@ -17,12 +17,14 @@ from pathlib import Path
 
 from samosad import log
 from samosad.models.model import open_model
+from samosad.native.engine import Engine
 from samosad.runtime.machine import Machine
 from tests.support.daemon import running_daemon
 from tests.support.runtime import Call, started, wait_until
 
-PAUSE = 3  # seconds between turns
+PAUSE = 5  # seconds between turns
 GIVE_UP = 15  # seconds for a follow-up, after which it is plainly reading everything again
+STATUS = "/samosad/v1/status"
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -63,14 +65,25 @@ class Conversation:
         time.sleep(PAUSE)
         return read
 
+    def alone(self, url, tokens):
+        """The time to prefill so many tokens, with no history."""
+        body = {"prompt": self.text(tokens), "max_tokens": 1}
+        print(f"  {tokens} tokens alone: {post(f'{url}/v1/completions', body)[1]:.2f} s")
+
 
 @contextmanager
-def samosad(args, home):
+def samosad(args, home, fill=True):
+    """With `fill`, loading includes filling the expert cache, which an idle daemon does."""
     flags = ["--model", args.model, "--threads", args.threads, "--memory", args.memory]
+    began = time.perf_counter()
     with running_daemon(home, *flags) as daemon:
         while daemon.json("/health")["state"] == "loading":
             time.sleep(0.05)
-        time.sleep(PAUSE)
+        read = None
+        while fill and read != (read := daemon.json(STATUS)["experts"]["bytes_read"]):
+            time.sleep(0.5)
+        cache = "full" if fill else "empty"
+        print(f"  loaded in {time.perf_counter() - began:.0f} s, expert cache {cache}")
         yield daemon.url
 
 
@@ -99,16 +112,21 @@ def measure(server, args, home, tokenizer):
     print(server.__name__, flush=True)
     conversation = Conversation(tokenizer)
     with server(args, home) as url:
-        conversation.say(url, "history", args.history, reply=16)
+        conversation.say(url, "history", args.history, reply=4)
         for _ in range(3):
             read = conversation.say(url, "follow-up", 10, timeout=GIVE_UP)
             if read is None:
                 return
         for tokens in (10, read) * 2 if server is samosad else ():
-            body = {"prompt": conversation.text(tokens), "max_tokens": 1}
-            print(f"  {tokens} tokens alone: {post(f'{url}/v1/completions', body)[1]:.2f} s")
-    with server(args, home) as url:
-        conversation.say(url, "follow-up after a restart", 10, timeout=GIVE_UP)
+            conversation.alone(url, tokens)
+    for _ in range(3 if server is samosad else 1):
+        with server(args, home) as url:
+            conversation.say(url, "follow-up after a restart", 10, timeout=GIVE_UP)
+    for _ in range(2 if server is samosad else 0):
+        with samosad(args, home, fill=False) as url:
+            read = conversation.say(url, "follow-up after a restart", 10)
+        with samosad(args, home, fill=False) as url:
+            conversation.alone(url, read)
 
 
 def interruptions(args, home):
@@ -125,9 +143,19 @@ def interruptions(args, home):
         print(f"  {label}: {time.perf_counter() - began:.3f} s", flush=True)
         call.wait()
 
+    class Timed(Engine):
+        def forward(self, tokens, position, *rest, **options):
+            began = time.perf_counter()
+            logits = super().forward(tokens, position, *rest, **options)
+            if len(tokens) > 256:
+                print(
+                    f"  a chunk of {len(tokens)} at {position}: {time.perf_counter() - began:.0f} s"
+                )
+            return logits
+
     print("waiting for the worker", flush=True)
     settings = {"threads": args.threads, "memory": args.memory, "cache_quota": 0}
-    with started(home, args.model, machine=Machine(), **settings) as runtime:
+    with started(home, args.model, engine=Timed, machine=Machine(), **settings) as runtime:
         wait_until(lambda: runtime.status().state == "idle")
         time.sleep(0.5)
         wait_for_worker("while it fills the expert cache", foresee=lambda: [tokens(2000)])
@@ -139,6 +167,10 @@ def interruptions(args, home):
             time.sleep(pause)
             long.ticket.cancel()
             wait_for_worker("after a cancel in prefill")
+        print("what a cancel can lose", flush=True)
+        long = Call(runtime, tokens(2600), 1)
+        while not long.outcomes:
+            time.sleep(1)
 
 
 def main():

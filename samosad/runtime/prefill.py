@@ -8,15 +8,13 @@ from numpy.typing import NDArray
 
 from samosad.native.engine import Buffer, Cancel, CancelledError, Engine
 from samosad.runtime.job import Job
+from samosad.runtime.pace import LEAST_CHUNK, Pace
 from samosad.runtime.pool import Pool
 from samosad.runtime.prefix import Context, Tokens, pages_for
 from samosad.runtime.snapshots import Match, Role, Snapshots, Turn
 
 INTERVAL = 1024  # tokens between the checkpoints of a long prompt
 _NEAR = 32  # a checkpoint this close before a place serves for it
-_CHUNK_SECONDS = 30  # what a cancel may lose
-_LEAST_CHUNK = 32
-_TELLING_CHUNK = 512  # a shorter one may spend most of its time on the experts, whatever its length
 _SCORING_BYTES = 16 << 20
 
 
@@ -53,7 +51,7 @@ class Prefill:
         self._engine = engine
         self._pool = pool
         self._snapshots = snapshots
-        self._chunk = min(engine.chunk, INTERVAL)
+        self._pace = Pace(engine.footprint, engine.chunk)
         self._retry = 0, 0  # the hash of the last prompt that was cancelled, and its next chunk
 
     def read(
@@ -80,13 +78,13 @@ class Prefill:
         while (start := len(context.tokens)) < len(tokens):
             if cancel.is_set():
                 raise CancelledError
-            end = min(len(tokens), start + min(self._chunk, longest or ramp))
+            end = min(len(tokens), start + min(self._pace.chunk(start), longest or ramp))
             ramp = min(2 * ramp, len(tokens))
             try:
                 logits = self._forward(context, tokens[:end], turn, stops, cancel, every_row)
             except CancelledError:
                 if longest is None and start == first:
-                    self._retry = prompt, max(_LEAST_CHUNK, (end - start) // 2)
+                    self._retry = prompt, max(LEAST_CHUNK, (end - start) // 2)
                 raise
             if end < len(tokens) or not snapshots.recurrent:
                 snapshots.keep(context, turn, "anchor" if stops.get(end) == "anchor" else "live")
@@ -138,9 +136,7 @@ class Prefill:
         snapshots.spend(seconds)
         # Waiting for the disk does not count: a shorter chunk would wait longer.
         computing = seconds - (self._engine.stats().stall_seconds - stalled)
-        if end - start >= min(self._chunk, _TELLING_CHUNK) or computing > _CHUNK_SECONDS:
-            affordable = int((end - start) * _CHUNK_SECONDS / max(computing, 1e-3))
-            self._chunk = min(self._engine.chunk, max(_LEAST_CHUNK, affordable))
+        self._pace.learn(start, end - start, computing)
         return logits
 
 

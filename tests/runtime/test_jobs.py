@@ -43,7 +43,7 @@ def test_a_job_hears_of_each_phase_and_ends_once(tmp_path, hybrid):
     assert len(call.ids) == 5 and len(call.outcomes) == 1
     reads = [progress.read for progress in call.progress]
     assert call.progress[0].phase == "queued" and call.progress[-1].phase == "reading"
-    assert reads == sorted(reads) and 1024 in reads and reads[-1] == 2500
+    assert reads == sorted(reads) and 768 in reads and reads[-1] == 2500
     assert (status.counters.prompt_tokens, status.counters.generated_tokens) == (2500, 5)
     assert status.state == "idle" and status.healthy and status.decode_tok_s > 0
 
@@ -65,7 +65,7 @@ def test_a_full_queue_refuses_until_a_waiting_job_is_cancelled(tmp_path, hybrid)
         assert runtime.status().counters.rejected == 1
 
 
-@pytest.mark.parametrize("open_below", [1024, 3002], ids=["prefill", "decode"])
+@pytest.mark.parametrize("open_below", [768, 3002], ids=["prefill", "decode"])
 def test_a_cancel_keeps_progress_and_leaves_the_reply_the_same(tmp_path, either, open_below):
     prompt, engine = PROMPT * 30, gated(open_below)
     with started(tmp_path / "cold", either, engine=FakeEngine) as runtime:
@@ -97,13 +97,13 @@ def test_a_client_that_times_out_within_a_chunk_still_gets_through(tmp_path, eit
         cached = []
         for _ in range(6):
             Impatient.patience = 300
-            outcome = Call(runtime, PROMPT * 10, 1).wait()
+            outcome = Call(runtime, PROMPT * 7, 1).wait()
             cached.append(outcome.cached_tokens)
-        assert cached == [0, 0, 0, 250, 500, 750] and not outcome.cancelled
+        assert cached == [0, 0, 0, 175, 350, 525] and not outcome.cancelled
         for patience in (0, 0, 10**6):
             Impatient.patience = patience
-            Call(runtime, [7] * 1000, 1).wait()
-    assert chunks[-5:] == [1000, 500, 250, 500, 250]
+            Call(runtime, [7] * 600, 1).wait()
+    assert chunks[-5:] == [600, 300, 150, 300, 150]
 
 
 @pytest.mark.parametrize("disk_seconds", [0, 100])
@@ -115,16 +115,16 @@ def test_chunks_follow_the_cost_of_computing(tmp_path, hybrid, monkeypatch, disk
     class Slowing(FakeEngine):
         def working(self, position, count, cancel):
             chunks.append(count)
-            clock.now += count / (4 if position >= 1024 else 32) + disk_seconds
+            clock.now += count / (4 if position >= 768 else 32) + disk_seconds
             clock.stalled += disk_seconds
 
         def stats(self):
             return replace(super().stats(), stall_seconds=clock.stalled)
 
     with started(tmp_path, hybrid, engine=Slowing) as runtime:
-        ask(runtime, [1] * 2224, 1)
+        ask(runtime, [1] * 1968, 1)
         ask(runtime, [2] * 1100, 1)
-    assert chunks == [1024, 960, 120, 120, 120, 960, 20]
+    assert chunks == [768, 960, 120, 120, 120, 960, 20]
 
 
 def test_a_job_that_waits_for_the_model_is_cancelled_at_once(tmp_path, hybrid):
@@ -301,7 +301,7 @@ def test_a_request_pre_empts_idle_reading_which_then_goes_on(tmp_path, hybrid):
 
 
 def test_a_cancelled_prompt_is_not_finished_while_idle(tmp_path, hybrid):
-    engine, prompt = gated(1024), PROMPT * 30
+    engine, prompt = gated(768), PROMPT * 30
     with started(tmp_path, hybrid, engine=engine) as runtime:
         call = Call(runtime, prompt, foresee=lambda: [prompt])
         assert engine.reached.wait(PATIENCE)
@@ -309,7 +309,7 @@ def test_a_cancelled_prompt_is_not_finished_while_idle(tmp_path, hybrid):
         call.wait()
         engine.gate.set()
         settle(runtime)
-        assert ask(runtime, prompt).cached == 1024
+        assert ask(runtime, prompt).cached == 768
 
 
 def test_warming_yields_to_a_request_and_starts_with_the_last_hot_experts(tmp_path, hybrid):

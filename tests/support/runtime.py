@@ -22,6 +22,7 @@ REAL_SIZES = {
     "dense": 2060 * 10**6,
     "cache_min": 64 * MIB,
     "cache_max": 19_500 * 10**6,
+    "weights_per_token": 2630 * 10**6,
     "page": 20480 * PAGE_TOKENS,
     "state": 30 * (2 * MIB + 96 * 1024),
 }
@@ -44,7 +45,7 @@ class FakeEngine:
         self.progress = 0
         recurrent = any(layer.delta_qkv for layer in blueprint.layers)
         own = {"dense": MIB, "scratch": chunk * 1024, "cache_min": 0, "cache_max": 0}
-        own |= {"page": 4096, "state": 65536 * recurrent, "weights_per_token": MIB}
+        own |= {"page": 4096, "state": 65536 * recurrent, "weights_per_token": GIB}
         self.footprint = Footprint(**own | sizes)
 
     def next_logits(self, history):
