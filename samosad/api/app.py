@@ -17,7 +17,6 @@ from samosad.api import (
     responses,
     webapp,
 )
-from samosad.api.body import MAX_BODY_BYTES
 from samosad.api.keys import CHAT, RUNTIME, SETTINGS
 from samosad.chat.session import Chat
 from samosad.runtime.service import Runtime
@@ -39,9 +38,7 @@ _ROUTES = (
 
 
 def create_app(settings: Settings, runtime: Runtime, chat: Chat) -> web.Application:
-    app = web.Application(
-        middlewares=[access.observe, guards.guard], client_max_size=MAX_BODY_BYTES
-    )
+    app = web.Application(middlewares=[access.observe, guards.guard])
     app[SETTINGS], app[RUNTIME], app[CHAT] = settings, runtime, chat
     app.on_response_prepare.append(guards.add_headers)
     for routes in _ROUTES:

@@ -43,7 +43,7 @@ async def get_model(request: web.Request) -> web.Response:
     """The model that a request with this name would get."""
     runtime = request.app[RUNTIME]
     name, _ = split_model(request.match_info["id"])
-    return json_response(await asyncio.to_thread(lambda: _card(runtime.resolve(name))))
+    return json_response(await asyncio.to_thread(lambda: _card(runtime.model(name))))
 
 
 def _card(served: Served) -> ModelCard:

@@ -17,6 +17,7 @@ import structlog
 from samosad import __version__
 from samosad.api.hosts import is_loopback
 from samosad.errors import SamosadError
+from samosad.native.engine import share_heap
 from samosad.runtime.service import Runtime
 from samosad.settings import Settings
 
@@ -35,6 +36,7 @@ def serve(
 
     `on_ready` gets the URL, and `on_progress` is called each second while the engine is healthy.
     """
+    share_heap()
     return asyncio.run(_serve(settings, on_ready, on_progress))
 
 

@@ -45,6 +45,11 @@ def trim_heap() -> None:
     lib.sd_trim_heap()
 
 
+def share_heap() -> None:
+    """Call before any thread starts, or each keeps what it has freed."""
+    lib.sd_share_heap()
+
+
 class EngineError(SamosadError):
     """The engine could not read or allocate, or the weights gave numbers that are not finite."""
 

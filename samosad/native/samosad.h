@@ -75,6 +75,8 @@ double sd_ram_bandwidth(sd_engine *engine);
 void sd_copy_page(const sd_engine *engine, const void *source, void *target, int tokens);
 /* Has the C library return the free part of its heap to the system. */
 void sd_trim_heap(void);
+/* Has threads that start later share one heap: what each frees in its own is seldom returned. */
+void sd_share_heap(void);
 
 /* These three may be called from any thread at any time. */
 void sd_set_cache_budget(sd_engine *engine, int64_t bytes);

@@ -70,6 +70,12 @@ void sd_trim_heap(void) {
 #endif
 }
 
+void sd_share_heap(void) {
+#ifdef __GLIBC__
+    mallopt(M_ARENA_MAX, 1);
+#endif
+}
+
 int sd_file_open(sd_file *file, const char *path) {
     file->uncached = -1;
     file->buffered = open(path, O_RDONLY | O_CLOEXEC);

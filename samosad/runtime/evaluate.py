@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from samosad.errors import ModelError, SamosadError
 from samosad.models.model import Model
-from samosad.native.engine import PAGE_TOKENS, Engine, allocate
+from samosad.native.engine import Engine, allocate
+from samosad.runtime.prefix import pages_for
 from samosad.units import format_size
 
 LEAST_WINDOW = 4
@@ -91,7 +92,7 @@ def _load(engines: Sequence[Engine], length: int, vocab: int, memory: int) -> No
         + size.scratch
         + size.cache_min
         + size.state
-        + size.page * _pages(length)
+        + size.page * pages_for(length)
         + logits
         for size in sizes
     )
@@ -108,14 +109,10 @@ def _load(engines: Sequence[Engine], length: int, vocab: int, memory: int) -> No
         engine.load(cache)
 
 
-def _pages(tokens: int) -> int:
-    return -(-tokens // PAGE_TOKENS)
-
-
 def predictions(engine: Engine, tokens: list[int]) -> Iterator[NDArray[np.float64]]:
     """Log-probabilities after each token from the middle one to the last but one."""
     size, middle = engine.footprint, len(tokens) // 2
-    pages = [allocate(size.page) for _ in range(_pages(len(tokens)))]
+    pages = [allocate(size.page) for _ in range(pages_for(len(tokens)))]
     state = allocate(size.state) if size.state else None
     for first in range(0, len(tokens) - 1, _CHUNK):
         end = min(first + _CHUNK, len(tokens) - 1)

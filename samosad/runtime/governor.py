@@ -86,4 +86,8 @@ class Governor:
     def _run(self) -> None:
         pause = 0.25
         while not self._stopped.wait(pause):
-            pause = self.look(time.monotonic())
+            try:
+                pause = self.look(time.monotonic())
+            except OSError as error:  # such as no file descriptor to read the figures with
+                log.warning("could not measure the memory", reason=str(error))
+                pause = CALM_SECONDS

@@ -7,6 +7,7 @@ from samosad.errors import ModelError, UnavailableError
 from samosad.models.model import Model
 from samosad.native.engine import PAGE_TOKENS, Engine, Footprint
 from samosad.runtime.machine import Machine
+from samosad.runtime.prefix import pages_for
 from samosad.settings import Settings
 from samosad.units import GIB, MIB, format_size
 
@@ -14,7 +15,7 @@ EngineFactory = Callable[..., Engine]  # called as Engine is
 
 RESERVE = GIB + 128 * MIB  # left available to other programs
 LEAST_RESERVE = 192 * MIB  # if the model, or the `memory` setting, needs the rest
-HEADROOM = 48 * MIB  # for requests in flight, logits and Python's garbage
+HEADROOM = 80 * MIB  # for requests in flight, logits and Python's garbage
 
 _INTERPRETER = 90 * MIB
 _TOKENIZER_BYTES_PER_TOKEN = 800
@@ -42,7 +43,7 @@ class Plan:
     def need(self, context: int) -> int:
         """The least memory that runs a sequence of this length."""
         size = self.footprint
-        pages = -(-context // PAGE_TOKENS) + _WORKING_PAGES
+        pages = pages_for(context) + _WORKING_PAGES
         sequence = pages * size.page + _WORKING_STATES * size.state
         return self.overhead + HEADROOM + size.dense + size.scratch + size.cache_min + sequence
 

@@ -47,10 +47,14 @@ class Runtime:
         """End every job and save the snapshots. Blocks, for less than the grace period."""
         self._worker.stop()
 
-    def resolve(self, name: str | None) -> Served:
+    def model(self, name: str | None) -> Served:
         """An unknown name means the default model. Blocks, to read a file's header."""
+        return self._worker.registry.resolve(name)
+
+    def resolve(self, name: str | None) -> Served:
+        """Like `model`, for a caller that will use its tokenizer, which takes memory."""
         self._worker.note_use()
-        served = self._worker.registry.resolve(name)
+        served = self.model(name)
         if loaded := self._worker.loaded:
             loaded.expect(served)
         return served

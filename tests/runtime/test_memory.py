@@ -100,6 +100,21 @@ def test_regrowth_waits_and_is_slow(tmp_path, hybrid):
     assert budgets[-1] == max(budgets) == 8 * GIB
 
 
+def test_the_governor_outlives_a_failure_to_measure(tmp_path, hybrid, monkeypatch):
+    monkeypatch.setattr("samosad.runtime.governor.CALM_SECONDS", 0.01)
+    machine = FakeMachine(12 * GIB)
+    with started(tmp_path, hybrid, engine=real_sized, machine=machine) as runtime:
+        settle(runtime)
+
+        def fail_once():
+            del machine.available
+            machine.spare = 5 * GIB
+            raise OSError("Too many open files")
+
+        machine.available = fail_once
+        wait_until(lambda: runtime.status().memory.budget < 4 * GIB)
+
+
 def test_what_python_takes_beyond_the_estimate_comes_from_the_experts(tmp_path, hybrid):
     machine = FakeMachine()
     with started(tmp_path, hybrid, engine=real_sized, machine=machine, memory="6GiB") as runtime:
@@ -202,6 +217,8 @@ def test_experts_make_room_for_the_next_models_tokenizer(installed):
     with started(installed, engine=real_sized, memory="4GiB") as runtime:
         settle(runtime)
         before = runtime.status().experts.size
+        runtime.model("small")
+        assert runtime.status().experts.size == before
         small = runtime.resolve("small")
         runtime.resolve("small")
         assert before - runtime.status().experts.size == small.plan.tokenizer > 0
