@@ -3,7 +3,8 @@
 python -m benchmarks.compare MODEL.gguf --peer 'ik=/path/to/llama-bench -rtr 1' --peer ...
 
 A peer is a label and a command: llama-bench or llama-sweep-bench, with whatever flags suit it.
-Give a program several times to try several sets of flags.
+Give a program several times to try several sets of flags. With several rounds, each engine
+gets the median of its own.
 """
 
 import argparse
@@ -60,24 +61,28 @@ def main() -> None:
     parser.add_argument("--peer", action="append", required=True, metavar="LABEL=COMMAND")
     parser.add_argument("--memory", help="samosad's limit; the peers have none of their own")
     for name, default in {
-        "threads": 2, "prompt": 512, "generate": 64, "depth": 0, "repetitions": 2
+        "threads": 2, "prompt": 512, "generate": 64, "depth": 0, "repetitions": 2, "rounds": 1
     }.items():  # fmt: skip
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     args = parser.parse_args()
 
-    report = samosad(args)
-    print(json.dumps(report))
-    ours = report["prefill_tok_s"], report["decode_tok_s"]
+    speeds: dict[str, list[tuple[float, float]]] = {}
     row = "{:<28}{:>9.2f}{:>9.2f}".format
-    print(f"{'tokens/s':<28}{'prefill':>9}{'decode':>9}\n{row('samosad', *ours)}", flush=True)
-    peers = []
-    for peer in args.peer:
-        label, _, line = peer.partition("=")
-        command = shlex.split(line)
-        peers.append(
-            (sweep_bench if "sweep" in Path(command[0]).name else llama_bench)(command, args)
-        )
-        print(row(label, *peers[-1]), flush=True)
+    for _ in range(args.rounds):
+        report = samosad(args)
+        print(json.dumps(report))
+        speeds.setdefault("samosad", []).append((report["prefill_tok_s"], report["decode_tok_s"]))
+        for peer in args.peer:
+            label, _, line = peer.partition("=")
+            command = shlex.split(line)
+            measure = sweep_bench if "sweep" in Path(command[0]).name else llama_bench
+            speeds.setdefault(label, []).append(measure(command, args))
+            print(row(label, *speeds[label][-1]), flush=True)
+    medians = [list(map(statistics.median, zip(*runs, strict=True))) for runs in speeds.values()]
+    print(f"{'tokens/s':<28}{'prefill':>9}{'decode':>9}")
+    for label, pair in zip(speeds, medians, strict=True):
+        print(row(label, *pair))
+    ours, *peers = medians
     best = map(max, zip(*peers, strict=True))
     print(row("ratio to the best peer", *(a / b for a, b in zip(ours, best, strict=True))))
 
