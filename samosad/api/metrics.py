@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from aiohttp import hdrs, web
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
@@ -19,6 +25,7 @@ _BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 
 class Metrics:
     def __init__(self, runtime: Runtime):
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.registry.register(_StatusCollector(runtime))
         ProcessCollector(registry=self.registry)
@@ -85,7 +92,7 @@ class _StatusCollector(Collector):
             ("model_loads", "Times that a model was loaded.", counts.loads),
             ("expert_hits", "Experts found in memory.", experts.hits),
             ("expert_misses", "Experts read from disk.", experts.misses),
-            ("expert_read_bytes", "Bytes of experts read from disk.", experts.bytes_read),
+            ("expert_read_bytes", "Bytes of experts and dense weights read.", experts.bytes_read),
             ("expert_stall_seconds", "Time spent waiting for experts.", experts.stall_seconds),
             ("snapshot_written_bytes", "Bytes of snapshots written.", snapshots.bytes_written),
         ):

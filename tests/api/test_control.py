@@ -107,6 +107,7 @@ async def test_metrics_count_tokens_and_keep_paths_out_of_labels(api):
     }
     assert samples["samosad_prompt_tokens_total",] == usage["prompt_tokens"]
     assert samples["samosad_first_token_seconds_count",] == 1
+    assert "_created" not in text
     for route, status in ((CHAT, "200"), (CHAT, "400"), ("other", "404")):
         assert samples["samosad_http_requests_total", route, status] == 1
 
