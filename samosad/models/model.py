@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from samosad.errors import ModelError
 from samosad.models.architectures import ARCHITECTURES, Architecture
 from samosad.models.header import FormatError, Header, Metadata, blame, read_header
 from samosad.models.layout import Builder
@@ -64,7 +65,10 @@ class Model:
     def tokenizer(self) -> Tokenizer:
         with self._lock, blame(self.path):
             if self._tokenizer is None:
-                header = read_header(self.path, self._array_ends)
+                try:
+                    header = read_header(self.path, self._array_ends)
+                except ModelError:  # the ends may be those of a file that has been replaced
+                    header = read_header(self.path)
                 if header.digest != self._digest:
                     raise FormatError("it has changed since it was opened")
                 self._tokenizer = Tokenizer(header.metadata)
