@@ -12,6 +12,7 @@ from structlog.testing import capture_logs
 
 from samosad.native.engine import Engine
 from samosad.runtime.job import Sampling
+from samosad.runtime.plan import HEADROOM
 from samosad.runtime.prefix import ANYONE
 from samosad.units import GIB
 from tests.support.models import tiny_model
@@ -184,7 +185,7 @@ def test_a_long_conversation_writes_under_2_gb(tmp_path, hybrid, monkeypatch, st
             clock.now += 1 / 4 if count == 1 else count / 35
 
     sizes = {name: size // scale for name, size in REAL_SIZES.items()}
-    sizes["dense"] = 4 * GIB - 139 * 2**20 - 1600 * 2**20 // scale
+    sizes["dense"] = 4 * GIB - HEADROOM - 91 * 2**20 - 1600 * 2**20 // scale
     engine = partial(Timed, **sizes, scratch=0)
     history = text(0, 2000)
     with started(tmp_path, hybrid, engine=engine, memory="4GiB") as runtime:
