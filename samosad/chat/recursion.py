@@ -3,6 +3,8 @@
 llguidance compiles one, and the model then writes its way into a dead end, or on for ever.
 """
 
+import heapq
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -19,19 +21,30 @@ def endless_reference(root: Schema) -> str | None:
             if key in node:
                 named[f"{prefix}{node[key]}"] = node
     targets: dict[str, Any] = {}
-    unread = [root]
+    users: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)  # each with its size
+    unread: list[tuple[str | None, Any]] = [(None, root)]
     while unread:
-        for node in _nodes(unread.pop(), _DEFINITIONS):
-            if isinstance(reference := node.get("$ref"), str) and reference not in targets:
+        user, schema = unread.pop()
+        nodes = list(_nodes(schema, _DEFINITIONS))
+        for reference in (node["$ref"] for node in nodes if isinstance(node.get("$ref"), str)):
+            if user is not None:
+                users[reference].add((len(nodes), user))
+            if reference not in targets:
                 targets[reference] = named.get(reference) or follow(reference, root)
-                unread.append(targets[reference])
-    while True:
-        count = len(targets)
-        for reference in reversed(list(targets)):
-            if _can_end(targets[reference], targets):
-                del targets[reference]
-        if len(targets) == count:
-            return next(reversed(targets), None)
+                unread.append((reference, targets[reference]))
+    # A reference is tried again only when one that it uses is cleared, and the smallest first.
+    untried = sorted((0, reference) for reference in targets)
+    waiting = set(targets)
+    while untried:
+        _, reference = heapq.heappop(untried)
+        waiting.remove(reference)
+        if _can_end(targets[reference], targets):
+            del targets[reference]
+            for size, user in users[reference]:
+                if user in targets and user not in waiting:
+                    waiting.add(user)
+                    heapq.heappush(untried, (size, user))
+    return next(reversed(targets), None)
 
 
 def _nodes(node: Any, skipped: Collection[str] = ()) -> Iterator[Schema]:
