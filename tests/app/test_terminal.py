@@ -192,6 +192,15 @@ def test_files_wait_for_a_question_that_is_accepted(daemon, tmp_path):
     assert first.startswith("shorter") and "quokka" in first and second == "and again"
 
 
+def test_a_new_conversation_drops_a_file_that_is_too_long(daemon, tmp_path):
+    (tmp_path / "long.txt").write_text("~" * 2100)
+    with terminal("chat", "--file", str(tmp_path / "long.txt")) as screen:
+        for line in ("refused", "/new", "accepted", "/quit"):
+            screen.enter(line)
+        assert screen.exit_code() == 0
+    assert latest(daemon)["messages"][0]["content"] == "accepted"
+
+
 def test_a_crash_in_mid_reply_loses_neither_the_question_nor_earlier_turns(home):
     with start(home) as daemon:
         daemon.script(replies=["Hello.", COUNTING], token_seconds=0.02)

@@ -66,7 +66,7 @@ class Interactive:
             self._recap()
         while True:
             if self.session.attached:
-                note("What --file added goes with your next question.")
+                note("What --file added goes with your next question. /new drops it.")
             print()
             try:
                 self._handle(editor.prompt())
@@ -159,7 +159,7 @@ class Interactive:
         self._ask(None, next((turn["id"] for turn in turns if turn["id"] > asked), None))
 
     def do_new(self, _: str) -> None:
-        self.session.id = None
+        self.session.id, self.session.attached = None, ""
         note("This is a new conversation.")
 
     def do_list(self, query: str) -> None:
