@@ -131,5 +131,5 @@ class Queue:
         with self._changed:
             self.closed = self.closed or error
         for ticket in self.tickets():
-            ticket.cancel(error)
+            ticket.cancel(UnavailableError(str(error)))  # one each: raising adds frames to it
         self.poke()
