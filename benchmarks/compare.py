@@ -65,6 +65,9 @@ def main() -> None:
     }.items():  # fmt: skip
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     args = parser.parse_args()
+    labels = ["samosad", *(peer.partition("=")[0] for peer in args.peer)]
+    if len(set(labels)) < len(labels):
+        parser.error("each peer needs a label of its own")
 
     speeds: dict[str, list[tuple[float, float]]] = {}
     row = "{:<28}{:>9.2f}{:>9.2f}".format
