@@ -13,7 +13,6 @@ from samosad.home import expanded
 from samosad.units import parse_tokens
 
 MAX_TEXT_BYTES = 64 << 20
-LEAST_WINDOW = 4
 
 
 def evaluate(
@@ -78,6 +77,8 @@ def evaluate(
 
 
 def _window(text: str) -> int:
+    from samosad.runtime.evaluate import LEAST_WINDOW
+
     try:
         tokens = parse_tokens(text)
     except ValueError as error:
